@@ -1,0 +1,86 @@
+//! Tensors and arguments as the host sees them: what the language hands to a runtime.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::ir::BufferClass;
+use crate::number::DType;
+
+/// An allocation on some device. Only the runtime that made it knows more.
+pub trait Storage: Any + Debug + Send + Sync {
+    /// The device address of its first byte.
+    fn address(&self) -> u64;
+
+    /// Its size in bytes.
+    fn bytes(&self) -> usize;
+}
+
+/// A strided array of plain elements. Whoever builds one keeps every element inside the storage.
+#[derive(Clone, Debug)]
+pub struct Array {
+    /// The allocation, which other arrays may share.
+    pub storage: Arc<dyn Storage>,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The position of the first element in the storage, in elements.
+    pub offset: usize,
+    /// The extent of each axis.
+    pub shape: Vec<usize>,
+    /// The distance between neighbours along each axis, in elements.
+    pub strides: Vec<usize>,
+}
+
+impl Array {
+    /// The device address of the first element.
+    pub fn address(&self) -> u64 {
+        self.storage.address() + (self.offset * self.dtype.bytes()) as u64
+    }
+
+    /// What a kernel may assume of this array. It comes from the real address, never from a promise.
+    pub fn class(&self) -> BufferClass {
+        let (bytes, rank) = (self.dtype.bytes(), self.shape.len());
+        let is_aligned =
+            |elements: usize| (elements * bytes).is_multiple_of(BufferClass::ALIGNMENT);
+        // A column [n, 1] has two unit strides, and only the first is of use.
+        let units = (0..rank).filter(|&axis| self.strides[axis] == 1);
+        let unit_axis = units.max_by_key(|&axis| self.shape[axis] > 1);
+        let mut outer_axes = (0..rank).filter(|&axis| Some(axis) != unit_axis);
+        BufferClass {
+            dtype: self.dtype,
+            rank,
+            unit_axis,
+            aligned: self.address().is_multiple_of(BufferClass::ALIGNMENT as u64)
+                && outer_axes.all(|axis| is_aligned(self.strides[axis])),
+            whole_vectors: unit_axis.is_some_and(|axis| is_aligned(self.shape[axis])),
+            moderate: self.shape.iter().all(|n| (1..=BufferClass::MODERATE_EXTENT).contains(n))
+                && self
+                    .strides
+                    .iter()
+                    .all(|n| (1..BufferClass::MODERATE_STRIDE / bytes).contains(n)),
+        }
+    }
+}
+
+/// An array as the argument of one launch.
+#[derive(Clone, Copy, Debug)]
+pub struct ArrayArgument<'a> {
+    /// The name of the kernel's parameter that it belongs to.
+    pub name: &'static str,
+    /// Whether that parameter is `&mut`.
+    pub mutable: bool,
+    /// The array.
+    pub array: &'a Array,
+}
+
+/// The arguments of one launch, flattened.
+#[derive(Debug, Default)]
+pub struct Arguments<'a> {
+    /// One for each of the kernel's buffers, in order.
+    pub arrays: Vec<ArrayArgument<'a>>,
+    /// The bits of each of the kernel's run-time scalars, in order.
+    pub scalars: Vec<u64>,
+    /// The JIT-time values and formats, whole rather than hashed. With the arrays' classes they
+    /// select the variant.
+    pub key: Vec<u8>,
+}

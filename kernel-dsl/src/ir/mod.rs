@@ -1,0 +1,26 @@
+//! The tile IR: structured SSA in flat tables.
+//!
+//! A [`Kernel`] is a tree of blocks. Every value is a tile of plain elements, and a scalar is a
+//! tile of rank 0. Formats and views are gone by now: a scaled tensor is two buffers, and each
+//! memory operation spells out its own [`Access`].
+
+mod access;
+mod error;
+pub mod eval;
+mod facts;
+mod kernel;
+mod op;
+mod print;
+mod signature;
+mod types;
+mod verify;
+
+pub use access::{Access, AccessAxis, Window};
+pub use error::{KernelError, Position};
+pub use facts::Facts;
+pub use kernel::{Block, BlockData, Carried, Definition, Inst, InstData, Kernel, Value};
+pub use op::{BinaryOp, Dot, Op, Predicate, UnaryOp};
+pub use print::Printer;
+pub use signature::{Buffer, BufferClass, BufferParam, Hints, Scalar, ScalarParam, SizeGuard};
+pub use types::Type;
+pub use verify::{MAX_INSTRUCTIONS, MAX_TILE_ELEMENTS};

@@ -1,0 +1,362 @@
+//! The verifier. Whatever passes it can be interpreted, and lowered without upsetting MLIR.
+//!
+//! - Every value is defined before its use, in the same block or one around it.
+//! - Operands and results have the types that their [`Op`] describes.
+//! - Tiles are not empty; they and the kernel stay within the limits below.
+//! - Only mutable buffers are written.
+//! - A grid is not inside a `for`, whose order it could not keep.
+//! - A requirement depends on the arguments alone, and is not conditional.
+
+use std::collections::HashSet;
+
+use super::{Access, BinaryOp, Block, Dot, Inst, Kernel, KernelError, Op, Type, UnaryOp, Value};
+use crate::number::DType;
+
+/// The most elements in one tile.
+pub const MAX_TILE_ELEMENTS: usize = 1 << 20;
+
+/// The most instructions in one kernel.
+pub const MAX_INSTRUCTIONS: usize = 100_000;
+
+type Verdict = Result<(), String>;
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+/// The control flow around a block.
+#[derive(Clone, Copy, Default)]
+struct Surroundings {
+    in_for: bool,
+    in_branch: bool,
+}
+
+impl Kernel {
+    /// Checks every rule.
+    pub fn verify(&self) -> Result<(), KernelError> {
+        self.verify_block(self.body, Surroundings::default(), &mut HashSet::new())?;
+        self.verify_requirements()
+    }
+
+    /// Checks the types of one instruction.
+    pub fn verify_inst(&self, inst: Inst) -> Result<(), KernelError> {
+        self.check_types(inst).map_err(|message| self.error(self[inst].position, message))
+    }
+
+    /// The scalar instructions that depend on the arguments alone, in order. The host can run them.
+    pub fn host_computable(&self) -> Vec<Inst> {
+        let mut known = HashSet::new();
+        let mut insts = self.walk(self.body);
+        insts.retain(|&inst| {
+            let op = &self[inst].op;
+            let is_leaf = matches!(op, Op::Const(_) | Op::Scalar(_) | Op::Dim { .. });
+            (is_leaf || op.is_elementwise() && op.operands().iter().all(|x| known.contains(x)))
+                && self.ty(self.result(inst)).is_scalar()
+                && known.insert(self.result(inst))
+        });
+        insts
+    }
+
+    fn verify_requirements(&self) -> Result<(), KernelError> {
+        let known: HashSet<_> =
+            self.host_computable().into_iter().map(|i| self.result(i)).collect();
+        for inst in self.walk(self.body) {
+            if let Op::Require { condition, .. } = self[inst].op
+                && !known.contains(&condition)
+            {
+                let message = "`require` is checked before the launch, so its condition may read \
+                               only the kernel's scalar arguments and the extents of its tensors";
+                return Err(self.error(self[inst].position, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn verify_block(
+        &self,
+        block: Block,
+        around: Surroundings,
+        visible: &mut HashSet<Value>,
+    ) -> Result<(), KernelError> {
+        const OUT_OF_SCOPE: &str = "a value is used outside the loop or branch that defines it";
+        let mut defined = self[block].params.clone();
+        visible.extend(&defined);
+        for &inst in &self[block].insts {
+            let op = &self[inst].op;
+            let refuse = |message| Err(self.error(self[inst].position, message));
+            if !op.operands().iter().all(|operand| visible.contains(operand)) {
+                return refuse(OUT_OF_SCOPE);
+            }
+            self.verify_inst(inst)?;
+            let inside = match op {
+                Op::Grid { .. } if around.in_for => {
+                    return refuse(
+                        "a `grid` inside a sequential `for` cannot keep that loop's order; \
+                         move the `for` inside the grid, or make it a grid too",
+                    );
+                }
+                Op::Require { .. } if around.in_branch => {
+                    return refuse(
+                        "`require` is checked before the launch, so it cannot be under a run-time \
+                         `if`; make the branch's condition part of its own",
+                    );
+                }
+                Op::For { .. } => Surroundings { in_for: true, ..around },
+                Op::If { .. } => Surroundings { in_branch: true, ..around },
+                _ => around,
+            };
+            for nested in op.blocks() {
+                self.verify_block(nested, inside, visible)?;
+            }
+            visible.extend(&self[inst].results);
+            defined.extend(&self[inst].results);
+        }
+        if !self[block].yields.iter().all(|value| visible.contains(value)) {
+            return Err(self.error(self.position, OUT_OF_SCOPE));
+        }
+        for value in defined {
+            visible.remove(&value);
+        }
+        Ok(())
+    }
+
+    fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
+    }
+
+    fn expect(&self, value: Value, expected: &Type) -> Verdict {
+        ensure!(self.ty(value) == expected, "expected {expected}, found {}", self.ty(value));
+        Ok(())
+    }
+
+    fn expect_all(&self, values: &[Value], expected: &[Type]) -> Verdict {
+        let (count, found) = (expected.len(), values.len());
+        ensure!(count == found, "expected {count} values, found {found}");
+        values.iter().zip(expected).try_for_each(|(&value, ty)| self.expect(value, ty))
+    }
+
+    fn check_types(&self, inst: Inst) -> Verdict {
+        ensure!(
+            self.instruction_count() <= MAX_INSTRUCTIONS,
+            "the kernel has over {MAX_INSTRUCTIONS} operations; unroll less"
+        );
+        let (op, results) = (&self[inst].op, self.types(&self[inst].results));
+        results.iter().try_for_each(check_size)?;
+        let condition_type = Type::scalar(DType::Bool);
+        match op {
+            Op::For { start, end, step, initial, body } => {
+                check_step(*step)?;
+                self.expect_all(&[*start, *end], &[Type::INDEX; 2])?;
+                self.expect_all(initial, &results)?;
+                self.expect_all(&self[*body].params, &[&[Type::INDEX], &results[..]].concat())?;
+                self.expect_all(&self[*body].yields, &results)
+            }
+            Op::If { condition, then, otherwise } => {
+                self.expect(*condition, &condition_type)?;
+                [*then, *otherwise].into_iter().try_for_each(|arm| {
+                    self.expect_all(&self[arm].params, &[])?;
+                    self.expect_all(&self[arm].yields, &results)
+                })
+            }
+            Op::Grid { extents, steps, body } => {
+                ensure!(!steps.is_empty(), "a grid needs at least one axis");
+                steps.iter().try_for_each(|&step| check_step(step))?;
+                let coordinates = vec![Type::INDEX; steps.len()];
+                self.expect_all(extents, &coordinates)?;
+                self.expect_all(&self[*body].params, &coordinates)?;
+                self.expect_all(&self[*body].yields, &[])?;
+                self.expect_all(&self[inst].results, &[])
+            }
+            Op::Store { access, tile } => {
+                self.check_access(access, self.ty(*tile))?;
+                let buffer = &self[access.buffer];
+                ensure!(buffer.mutable, "`{}` is written, so it must be `&mut`", buffer.name);
+                self.expect_all(&self[inst].results, &[])
+            }
+            Op::Require { condition, .. } => {
+                self.expect(*condition, &condition_type)?;
+                self.expect_all(&self[inst].results, &[])
+            }
+            _ => match &results[..] {
+                [result] => self.check_value(op, result),
+                _ => Err(format!("expected one result, found {}", results.len())),
+            },
+        }
+    }
+
+    fn check_value(&self, op: &Op, result: &Type) -> Verdict {
+        let dtype = result.dtype;
+        let is_arithmetic = |dtype: DType| dtype.is_integer() || dtype == DType::F32;
+        match *op {
+            Op::Const(bits) => {
+                ensure!(dtype.encode_integer(bits.into()) == bits, "{bits:#x} is no {dtype}");
+            }
+            Op::Scalar(scalar) => {
+                let declared = self.scalars.get(scalar).map(|param| Type::scalar(param.dtype));
+                ensure!(declared.as_ref() == Some(result), "no argument {scalar} of type {result}");
+            }
+            Op::Dim { buffer, axis } => {
+                let rank = self.buffers.get(buffer).map_or(0, |param| param.class.rank);
+                ensure!(axis < rank, "a tensor of rank {rank} has no axis {axis}");
+                ensure!(*result == Type::INDEX, "an extent is an i64, not {result}");
+            }
+            Op::Iota { axis } => {
+                ensure!(axis < result.shape.len(), "a tile {result} has no axis {axis}");
+                ensure!(dtype.is_integer(), "`iota` counts in integers, not in {dtype}");
+            }
+            Op::Unary(op, x) => {
+                self.expect(x, result)?;
+                let is_defined = match op {
+                    UnaryOp::Neg | UnaryOp::Abs => is_arithmetic(dtype),
+                    UnaryOp::Not => !dtype.is_float(),
+                    _ => dtype == DType::F32,
+                };
+                ensure!(is_defined, "{op:?} is not defined on {dtype}");
+            }
+            Op::Binary(op, x, y) => {
+                self.expect(x, result)?;
+                self.expect(y, result)?;
+                check_binary(op, dtype)?;
+            }
+            Op::Compare(_, x, y) => {
+                let operand = self.ty(x);
+                self.expect(y, operand)?;
+                ensure!(*result == operand.with_dtype(DType::Bool), "comparing gives no {result}");
+                let is_defined = is_arithmetic(operand.dtype) || operand.dtype == DType::Bool;
+                ensure!(is_defined, "comparing is not defined on {}", operand.dtype);
+            }
+            Op::Select { condition, if_true, if_false } => {
+                self.expect(condition, &result.with_dtype(DType::Bool))?;
+                self.expect(if_true, result)?;
+                self.expect(if_false, result)?;
+            }
+            Op::Cast(x) => self.expect(x, &result.with_dtype(self.ty(x).dtype))?,
+            Op::Bitcast(x) => {
+                let from = self.ty(x).dtype;
+                self.expect(x, &result.with_dtype(from))?;
+                ensure!(from.bits() == dtype.bits(), "{from} and {dtype} differ in width");
+            }
+            Op::Broadcast(x) => {
+                let from = self.ty(x);
+                let stretches = from.shape.len() == result.shape.len()
+                    && from.shape.iter().zip(&result.shape).all(|(&f, &t)| f == 1 || f == t);
+                ensure!(
+                    from.dtype == dtype && (from.is_scalar() || stretches),
+                    "{from} cannot be broadcast to {result}: only axes of extent 1 stretch"
+                );
+            }
+            Op::Reshape(x) => {
+                let from = self.ty(x);
+                ensure!(
+                    from.dtype == dtype && from.elements() == result.elements(),
+                    "{from} cannot be reshaped to {result}: the numbers of elements differ"
+                );
+            }
+            Op::Permute { tile, ref order } => {
+                let from = self.ty(tile);
+                ensure!(
+                    is_permutation(order, from.shape.len()),
+                    "{order:?} does not name each axis of {from} once"
+                );
+                let shape: Vec<_> = order.iter().map(|&axis| from.shape[axis]).collect();
+                ensure!(*result == Type::new(from.dtype, shape), "{from} permuted is no {result}");
+            }
+            Op::Reduce { op, tile, axis } => {
+                use BinaryOp::{Add, And, Max, Min, Or};
+                let mut reduced = self.ty(tile).clone();
+                ensure!(axis < reduced.shape.len(), "a tile {reduced} has no axis {axis}");
+                reduced.shape[axis] = 1;
+                ensure!(*result == reduced, "the reduction gives {reduced}, not {result}");
+                ensure!(matches!(op, Add | Min | Max | And | Or), "{op:?} is no reduction");
+                check_binary(op, dtype)?;
+            }
+            Op::Dot(ref dot) => self.check_dot(dot, result)?,
+            Op::Copy(x) => self.expect(x, result)?,
+            Op::Load { ref access, fill } => {
+                self.check_access(access, result)?;
+                self.check_value(&Op::Const(fill), result)?;
+            }
+            Op::Store { .. } | Op::Require { .. } => unreachable!("{op:?} has no result"),
+            Op::For { .. } | Op::If { .. } | Op::Grid { .. } => unreachable!("checked as a whole"),
+        }
+        Ok(())
+    }
+
+    fn check_dot(&self, dot: &Dot, result: &Type) -> Verdict {
+        let (a, b) = (self.ty(dot.a), self.ty(dot.b));
+        let (&[m, a_depth], &[b_depth, n]) = (&a.shape[..], &b.shape[..]) else {
+            return Err(format!("`dot` multiplies tiles of rank 2, not {a} by {b}"));
+        };
+        ensure!(a_depth == b_depth, "`dot` needs [M, K] by [K, N], not {a} by {b}");
+        ensure!(a.dtype.is_float() && b.dtype.is_float(), "`dot` needs floats, not {a} by {b}");
+        ensure!(*result == Type::new(DType::F32, [m, n]), "{a} by {b} gives no {result}");
+        for (codes, scales) in [(a, dot.a_scales), (b, dot.b_scales)] {
+            let Some(scales) = scales.map(|scales| self.ty(scales)) else { continue };
+            let divides = |(&codes, &scales): (&usize, &usize)| codes.is_multiple_of(scales);
+            let covers =
+                scales.shape.len() == 2 && codes.shape.iter().zip(&scales.shape).all(divides);
+            ensure!(covers, "scales {scales} do not split {codes} into equal blocks");
+            ensure!(scales.dtype.is_float(), "scales must be floats, not {scales}");
+        }
+        dot.sum.map_or(Ok(()), |sum| self.expect(sum, result))
+    }
+
+    fn check_access(&self, access: &Access, tile: &Type) -> Verdict {
+        let Some(buffer) = self.buffers.get(access.buffer) else {
+            return Err(format!("no argument {}", access.buffer));
+        };
+        let (name, class) = (&buffer.name, buffer.class);
+        ensure!(class.dtype == tile.dtype, "`{name}` holds {}, not {}", class.dtype, tile.dtype);
+        ensure!(class.dtype != DType::Bool, "`{name}` cannot hold bool; use u8");
+        ensure!(class.rank == access.axes.len(), "`{name}` has {} axes", class.rank);
+        let tile_axes: Vec<_> = access.axes.iter().filter_map(|axis| axis.tile_axis).collect();
+        ensure!(
+            is_permutation(&tile_axes, tile.shape.len()),
+            "each axis of {tile} must run along one axis of `{name}`"
+        );
+        for axis in &access.axes {
+            let is_bounded = axis.block == 1 || axis.window.is_some();
+            ensure!(
+                axis.block.is_power_of_two()
+                    && (1..=axis.block).contains(&axis.spacing)
+                    && is_bounded,
+                "`{name}` cannot be read every {} of blocks of {}",
+                axis.spacing,
+                axis.block
+            );
+        }
+        access.clone().operands_mut().try_for_each(|value| self.expect(*value, &Type::INDEX))
+    }
+}
+
+fn check_size(ty: &Type) -> Verdict {
+    ensure!(ty.elements() > 0, "the tile {ty} is empty");
+    ensure!(
+        ty.elements() <= MAX_TILE_ELEMENTS,
+        "the tile {ty} has over {MAX_TILE_ELEMENTS} elements; use smaller tiles in a loop"
+    );
+    Ok(())
+}
+
+fn check_step(step: usize) -> Verdict {
+    ensure!((1..=1 << 40).contains(&step), "a step must be from 1 to 2^40, not {step}");
+    Ok(())
+}
+
+fn check_binary(op: BinaryOp, dtype: DType) -> Verdict {
+    let is_defined = match op {
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
+        BinaryOp::Shl | BinaryOp::Shr => dtype.is_integer(),
+        _ => dtype.is_integer() || dtype == DType::F32,
+    };
+    ensure!(is_defined, "{op:?} is not defined on {dtype}");
+    Ok(())
+}
+
+fn is_permutation(order: &[usize], rank: usize) -> bool {
+    order.len() == rank && (0..rank).all(|axis| order.contains(&axis))
+}

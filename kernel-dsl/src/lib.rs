@@ -1,0 +1,7 @@
+//! Zellige's number formats, its tile language, and the IR that the language records.
+//!
+//! This crate knows nothing of MLIR or of devices.
+
+pub mod host;
+pub mod ir;
+pub mod number;
