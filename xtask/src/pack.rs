@@ -1,0 +1,99 @@
+//! One archive that runs the tests, the checks and the benchmarks on a GPU machine.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+/// The archive's name, and that of the one folder in it.
+const NAME: &str = "zellige-gpu";
+const MAX_BYTES: u64 = 55_000_000;
+
+/// The libraries that every Linux machine has; any other travels in the archive.
+const SYSTEM_LIBRARIES: &[&str] =
+    &["libc", "libdl", "libgcc_s", "libm", "libpthread", "librt", "libstdc++", "libz"];
+
+/// Builds the command and the integration tests in `profile`, and packs them.
+pub fn pack(sh: &Shell, profile: &str) -> Result<()> {
+    system::install(sh, &[system::COMPILER, system::PACKING])?;
+    let executables = build(sh, profile)?;
+
+    // Beside the archive, so that the last step is a rename within one file system.
+    let dist = sh.create_dir("dist")?;
+    let staging = dist.join(format!(".staging-{}", std::process::id()));
+    let packed = write_archive(sh, &executables, &staging).and_then(|archive| {
+        let bytes = fs::metadata(&archive)?.len();
+        let megabytes = bytes as f64 / 1e6;
+        ensure!(
+            bytes <= MAX_BYTES,
+            "the archive takes {megabytes:.1} MB, and the limit is {} MB",
+            MAX_BYTES / 1_000_000
+        );
+        fs::rename(archive, dist.join(format!("{NAME}.tar.xz")))?;
+        eprintln!("Wrote dist/{NAME}.tar.xz ({megabytes:.1} MB). On the GPU machine:");
+        eprintln!("    tar xf {NAME}.tar.xz && {NAME}/run [tests|check|bench]");
+        Ok(())
+    });
+    sh.remove_path(staging)?;
+    packed
+}
+
+/// Builds the two executables, and returns each one's name and path.
+fn build(sh: &Shell, profile: &str) -> Result<Vec<(&'static str, PathBuf)>> {
+    let json = "--message-format=json-render-diagnostics";
+    let messages =
+        cmd!(sh, "cargo build --workspace --profile {profile} --bin zellige --test it {json}")
+            .read()?;
+    let messages: Vec<serde_json::Value> =
+        messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let find = |name| {
+        let mut named = messages.iter().filter(|message| message["target"]["name"] == name);
+        let path = named.find_map(|message| message["executable"].as_str());
+        Ok((name, path.with_context(|| format!("cargo built no executable `{name}`"))?.into()))
+    };
+    ["zellige", "it"].into_iter().map(find).collect()
+}
+
+fn write_archive(sh: &Shell, executables: &[(&str, PathBuf)], staging: &Path) -> Result<PathBuf> {
+    let folder = sh.create_dir(staging.join(NAME))?;
+    let mut largest = 0;
+    for (name, built) in executables {
+        let stripped = folder.join(name);
+        cmd!(sh, "strip -o {stripped} {built}").quiet().run()?;
+        largest = largest.max(fs::metadata(&stripped)?.len());
+        bundle_libraries(sh, &stripped, &sh.create_dir(folder.join("lib"))?)?;
+    }
+    sh.write_file(folder.join("run"), include_str!("run.sh"))?;
+    cmd!(sh, "chmod +x {folder}/run").quiet().run()?;
+
+    // Both executables are mostly the same LLVM. In one stream whose dictionary reaches back from
+    // the second to the first, the second costs almost nothing.
+    let dictionary_mib = (largest >> 20) + 32;
+    let xz = format!("xz --threads=1 --lzma2=preset=1,dict={dictionary_mib}MiB");
+    let archive = staging.join("archive.tar.xz");
+    eprintln!("Compressing with `{xz}`");
+    cmd!(sh, "tar --create --file {archive} --directory {staging} --use-compress-program {xz}")
+        .args(["--owner=0", "--group=0", "--sort=name", NAME])
+        .quiet()
+        .run()?;
+    Ok(archive)
+}
+
+/// Copies into `folder` the shared libraries of `executable` that a bare machine may lack.
+fn bundle_libraries(sh: &Shell, executable: &Path, folder: &Path) -> Result<()> {
+    // A line reads `libzstd.so.1 => /lib/libzstd.so.1 (0x7f..)`, or `.. => not found`.
+    for line in cmd!(sh, "ldd {executable}").read()?.lines() {
+        let Some((name, place)) = line.trim().split_once(" => ") else { continue };
+        if name.split_once(".so").is_some_and(|(stem, _)| SYSTEM_LIBRARIES.contains(&stem)) {
+            continue;
+        }
+        let Some((path, _address)) = place.rsplit_once(" (") else {
+            bail!("{} needs {name}, which is not installed", executable.display());
+        };
+        sh.copy_file(path, folder.join(name))?;
+    }
+    Ok(())
+}

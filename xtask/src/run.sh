@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Runs Zellige's tests, checks and benchmarks on this machine's GPU. It needs no Rust or LLVM.
+#
+#   run                  all three; writes bench.json and bench.svg into the current folder
+#   run tests [ARG...]   the integration tests and the examples' checks
+#   run check [ARG...]   zellige check
+#   run bench [ARG...]   zellige bench
+#
+# A step that hangs is stopped after ZELLIGE_STEP_SECONDS (default 180).
+set -uo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$here/lib"
+
+# A missing GPU must fail: neither skip the tests nor fall back to the CPU device.
+export ZELLIGE_REQUIRE_GPU=1
+device=${ZELLIGE_DEVICE:-cuda:0}
+limit=${ZELLIGE_STEP_SECONDS:-180}
+failed=0
+
+step() {
+    local name=$1 start=$SECONDS status=0
+    shift
+    case $name in
+        # The tests under `offline::` need the checkout or ptxas, and no GPU.
+        tests) set -- "$here/it" --skip offline:: "$@" ;;
+        check | bench) set -- env ZELLIGE_DEVICE="$device" "$here/zellige" "$name" "$@" ;;
+        *)
+            echo "usage: run [tests|check|bench] [ARG...]" >&2
+            exit 2
+            ;;
+    esac
+    timeout --kill-after=5 "$limit" "$@" || status=$?
+    case $status in
+        0) echo "== $name: passed in $((SECONDS - start)) s" ;;
+        124) echo "== $name: FAILED, stopped after $limit s" ;;
+        *) echo "== $name: FAILED with status $status after $((SECONDS - start)) s" ;;
+    esac
+    ((status == 0)) || failed=1
+}
+
+if (($# > 0)); then
+    step "$@"
+else
+    step tests
+    step check
+    step bench --json bench.json --plot bench.svg
+fi
+exit "$failed"
