@@ -1,1 +1,24 @@
-//! x
+//! Zellige's devices, their memory, and the path from a kernel's launcher to its execution.
+//!
+//! This crate knows no particular kernel, and it alone touches a driver. Each kind of device is a
+//! module that implements the traits of `backend`; the rest is shared.
+
+mod backend;
+mod cpu;
+mod cuda;
+mod device;
+mod error;
+mod gpu;
+mod launch;
+mod offline;
+mod storage;
+mod timing;
+mod variant;
+
+pub use device::{Device, DeviceInfo};
+pub use error::{Error, Result};
+#[doc(hidden)]
+pub use launch::launch;
+pub use timing::Timing;
+pub use variant::Variant;
+pub use zellige_codegen::{Plan, Target, UnknownTarget};

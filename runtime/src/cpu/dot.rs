@@ -1,0 +1,78 @@
+//! The matrix product of two tiles.
+
+use zellige_dsl::ir::Type;
+use zellige_dsl::number::Element;
+
+/// A tile of rank 2, decoded.
+pub(super) struct Matrix {
+    elements: Vec<f32>,
+    shape: [usize; 2],
+}
+
+impl Matrix {
+    pub(super) fn decode(ty: &Type, bits: &[u64]) -> Self {
+        let dtype = ty.dtype;
+        let elements = if dtype.bits() == 8 {
+            let table: [f32; 256] = std::array::from_fn(|code| dtype.decode(code as u64));
+            bits.iter().map(|&code| table[code as u8 as usize]).collect()
+        } else {
+            bits.iter().map(|&bits| dtype.decode(bits)).collect()
+        };
+        Self { elements, shape: [ty.shape[0], ty.shape[1]] }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u64> {
+        self.elements.iter().map(|element| element.to_raw()).collect()
+    }
+
+    fn row(&self, row: usize) -> &[f32] {
+        &self.elements[row * self.shape[1]..][..self.shape[1]]
+    }
+}
+
+/// Codes, split into equal blocks by their scales.
+pub(super) struct Operand {
+    codes: Matrix,
+    scales: Matrix,
+    block: [usize; 2],
+}
+
+impl Operand {
+    pub(super) fn new(codes: Matrix, scales: Option<Matrix>) -> Self {
+        let scales = scales.unwrap_or_else(|| Matrix { elements: vec![1.0], shape: [1, 1] });
+        let block = [0, 1].map(|axis| codes.shape[axis] / scales.shape[axis]);
+        Self { codes, scales, block }
+    }
+
+    fn scale(&self, row: usize, column: usize) -> f32 {
+        self.scales.row(row / self.block[0])[column / self.block[1]]
+    }
+}
+
+/// `sum + a · b`. As on a GPU, products of codes are summed over each run of K in which no scale
+/// changes, and that sum is multiplied by both scales.
+pub(super) fn dot(a: &Operand, b: &Operand, sum: Option<Matrix>) -> Matrix {
+    let ([m, depth], [_, n]) = (a.codes.shape, b.codes.shape);
+    let mut sum = sum.unwrap_or_else(|| Matrix { elements: vec![0.0; m * n], shape: [m, n] });
+    let mut partial = vec![0.0; n];
+    let mut start = 0;
+    while start < depth {
+        let next_block = |block: usize| (start + 1).next_multiple_of(block);
+        let end = next_block(a.block[1]).min(next_block(b.block[0]));
+        let b_scales: Vec<_> = (0..n).map(|column| b.scale(start, column)).collect();
+        for (row, sums) in sum.elements.chunks_exact_mut(n).enumerate() {
+            partial.fill(0.0);
+            for (k, &left) in (start..end).zip(&a.codes.row(row)[start..end]) {
+                for (partial, &right) in partial.iter_mut().zip(b.codes.row(k)) {
+                    *partial += left * right;
+                }
+            }
+            let a_scale = a.scale(row, start);
+            for ((sum, &partial), &b_scale) in sums.iter_mut().zip(&partial).zip(&b_scales) {
+                *sum += partial * (a_scale * b_scale);
+            }
+        }
+        start = end;
+    }
+    sum
+}

@@ -1,0 +1,193 @@
+//! Running a verified kernel, one instruction at a time. All arithmetic but `dot`'s is `ir::eval`'s.
+
+use std::iter::zip;
+use std::sync::Arc;
+
+use cranelift_entity::{EntityRef, SecondaryMap};
+use rayon::prelude::*;
+use zellige_dsl::host::Arguments;
+use zellige_dsl::ir::{Access, Block, Dot, Inst, Kernel, Op, Type, Value, eval};
+
+use super::dot::{self, Matrix, Operand};
+use super::memory::HostMemory;
+use super::offsets;
+
+/// The bits of a tile's elements, in row-major order.
+type Tile = Arc<Vec<u64>>;
+
+pub(super) fn run(kernel: &Kernel, arguments: &Arguments<'_>) {
+    Interpreter { kernel, arguments, values: SecondaryMap::new() }.run_block(kernel.body, []);
+}
+
+/// One thread's state. The threads that share out a grid each start from a copy.
+#[derive(Clone)]
+struct Interpreter<'a> {
+    kernel: &'a Kernel,
+    arguments: &'a Arguments<'a>,
+    values: SecondaryMap<Value, Tile>,
+}
+
+impl Interpreter<'_> {
+    /// Runs `block` on `params`, and returns what it yields.
+    fn run_block(&mut self, block: Block, params: impl IntoIterator<Item = Tile>) -> Vec<Tile> {
+        let block = &self.kernel[block];
+        self.define(&block.params, params);
+        for &inst in &block.insts {
+            self.run_inst(inst);
+        }
+        self.tiles(&block.yields)
+    }
+
+    fn run_inst(&mut self, inst: Inst) {
+        let kernel = self.kernel;
+        let results = &kernel[inst].results;
+        match kernel[inst].op {
+            Op::For { start, end, step, ref initial, body } => {
+                let mut carried = self.tiles(initial);
+                for counter in (self.index(start)..self.index(end)).step_by(step) {
+                    let params = std::iter::once(Arc::new(vec![counter as u64])).chain(carried);
+                    carried = self.run_block(body, params);
+                }
+                self.define(results, carried);
+            }
+            Op::If { condition, then, otherwise } => {
+                let arm = if self.values[condition][0] != 0 { then } else { otherwise };
+                let yields = self.run_block(arm, []);
+                self.define(results, yields);
+            }
+            Op::Grid { ref extents, ref steps, body } => self.run_grid(extents, steps, body),
+            Op::Store { ref access, tile } => {
+                let (memory, offsets) = self.locate(access, kernel.ty(tile));
+                memory.scatter(&offsets, &self.values[tile]);
+            }
+            // The launch has checked it.
+            Op::Require { .. } => {}
+            Op::Bitcast(x) | Op::Reshape(x) | Op::Copy(x) => {
+                self.values[results[0]] = self.values[x].clone();
+            }
+            ref op => self.values[results[0]] = Arc::new(self.compute(op, kernel.ty(results[0]))),
+        }
+    }
+
+    fn run_grid(&self, extents: &[Value], steps: &[usize], body: Block) {
+        let count = |(&extent, &step)| (self.index(extent).max(0) as usize).div_ceil(step);
+        let counts: Vec<_> = zip(extents, steps).map(count).collect();
+        let total = counts.iter().copied().fold(1, usize::saturating_mul);
+        let run_step = |interpreter: &mut Self, mut number: usize| {
+            let mut coordinates = vec![0; steps.len()];
+            for axis in (0..steps.len()).rev() {
+                coordinates[axis] = (number % counts[axis] * steps[axis]) as u64;
+                number /= counts[axis];
+            }
+            interpreter.run_block(body, coordinates.into_iter().map(|at| Arc::new(vec![at])));
+        };
+        (0..total).into_par_iter().for_each_init(|| self.clone(), run_step);
+    }
+
+    /// The elements of the one result of `op`, whose type is `ty`.
+    fn compute(&self, op: &Op, ty: &Type) -> Vec<u64> {
+        let (kernel, dtype) = (self.kernel, ty.dtype);
+        let elements = |value: Value| self.values[value].iter().copied();
+        match *op {
+            Op::Const(bits) => vec![bits; ty.elements()],
+            Op::Scalar(scalar) => vec![self.arguments.scalars[scalar.index()]],
+            Op::Dim { buffer, axis } => {
+                vec![self.arguments.arrays[buffer.index()].array.shape[axis] as u64]
+            }
+            Op::Iota { axis } => {
+                let strides = (0..ty.shape.len()).map(|other| usize::from(other == axis));
+                let coordinates = offsets::strided(&ty.shape, strides).into_iter();
+                coordinates.map(|coordinate| dtype.encode_integer(coordinate as i128)).collect()
+            }
+            Op::Unary(op, x) => elements(x).map(|x| eval::unary(op, dtype, x)).collect(),
+            Op::Binary(op, x, y) => {
+                zip(elements(x), elements(y)).map(|(x, y)| eval::binary(op, dtype, x, y)).collect()
+            }
+            Op::Compare(predicate, x, y) => {
+                let dtype = kernel.ty(x).dtype;
+                let compare = |(x, y)| u64::from(eval::compare(predicate, dtype, x, y));
+                zip(elements(x), elements(y)).map(compare).collect()
+            }
+            Op::Select { condition, if_true, if_false } => {
+                let choices = zip(elements(condition), zip(elements(if_true), elements(if_false)));
+                choices.map(|(holds, (x, y))| if holds != 0 { x } else { y }).collect()
+            }
+            Op::Cast(x) => {
+                let from = kernel.ty(x).dtype;
+                elements(x).map(|x| eval::cast(from, dtype, x)).collect()
+            }
+            Op::Broadcast(x) => {
+                let from = &kernel.ty(x).shape;
+                let stride = |axis| match from.get(axis) {
+                    None | Some(1) => 0,
+                    Some(_) => offsets::stride(from, axis),
+                };
+                self.rearrange(x, ty, (0..ty.shape.len()).map(stride))
+            }
+            Op::Permute { tile, ref order } => {
+                let from = &kernel.ty(tile).shape;
+                self.rearrange(tile, ty, order.iter().map(|&axis| offsets::stride(from, axis)))
+            }
+            Op::Reduce { op, tile, axis } => {
+                let from = &kernel.ty(tile).shape;
+                let stride = |axis| offsets::stride(from, axis);
+                let fold = |first: usize| {
+                    let line = self.values[tile][first..].iter().step_by(stride(axis));
+                    let combine = |x, &y| eval::binary(op, dtype, x, y);
+                    line.take(from[axis]).fold(eval::identity(op, dtype), combine)
+                };
+                let firsts = offsets::strided(&ty.shape, (0..from.len()).map(stride));
+                firsts.into_iter().map(fold).collect()
+            }
+            Op::Dot(Dot { a, b, a_scales, b_scales, sum }) => {
+                let matrix = |value| Matrix::decode(kernel.ty(value), &self.values[value]);
+                let a = Operand::new(matrix(a), a_scales.map(matrix));
+                let b = Operand::new(matrix(b), b_scales.map(matrix));
+                dot::dot(&a, &b, sum.map(matrix)).encode()
+            }
+            Op::Load { ref access, fill } => {
+                let (memory, offsets) = self.locate(access, ty);
+                memory.gather(&offsets, fill)
+            }
+            Op::For { .. }
+            | Op::If { .. }
+            | Op::Grid { .. }
+            | Op::Store { .. }
+            | Op::Require { .. }
+            | Op::Bitcast(_)
+            | Op::Reshape(_)
+            | Op::Copy(_) => unreachable!("{op:?} computes no new elements"),
+        }
+    }
+
+    /// A tile of type `ty` whose neighbours lie `strides` apart in `source`.
+    fn rearrange(
+        &self,
+        source: Value,
+        ty: &Type,
+        strides: impl Iterator<Item = usize>,
+    ) -> Vec<u64> {
+        let source = &self.values[source][..];
+        offsets::strided(&ty.shape, strides).into_iter().map(|offset| source[offset]).collect()
+    }
+
+    fn locate(&self, access: &Access, tile: &Type) -> (&HostMemory, Vec<usize>) {
+        let array = self.arguments.arrays[access.buffer.index()].array;
+        let offsets = offsets::of_access(access, array, &tile.shape, |value| self.index(value));
+        (HostMemory::of(array), offsets)
+    }
+
+    fn define(&mut self, values: &[Value], tiles: impl IntoIterator<Item = Tile>) {
+        for (&value, tile) in zip(values, tiles) {
+            self.values[value] = tile;
+        }
+    }
+
+    fn tiles(&self, values: &[Value]) -> Vec<Tile> {
+        values.iter().map(|&value| self.values[value].clone()).collect()
+    }
+
+    fn index(&self, value: Value) -> i64 {
+        self.values[value][0] as i64
+    }
+}

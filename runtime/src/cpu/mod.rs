@@ -1,0 +1,67 @@
+//! The CPU device: an interpreter of the traced IR, and the oracle for every other device.
+
+mod dot;
+mod interpreter;
+mod memory;
+mod offsets;
+
+use std::sync::Arc;
+
+use zellige_codegen::{Compiled, Options};
+use zellige_dsl::host::Arguments;
+use zellige_dsl::ir::Kernel;
+use zellige_dsl::number::DType;
+
+use crate::backend::{Backend, Executable, Memory, Timer};
+use crate::gpu::Gpu;
+use crate::timing::HostTimer;
+use crate::{DeviceInfo, Error, Result};
+use memory::HostMemory;
+
+pub(crate) struct Cpu;
+
+impl Cpu {
+    pub(crate) fn info() -> DeviceInfo {
+        let name = format!("{} CPU", std::env::consts::ARCH);
+        DeviceInfo { id: "cpu".to_owned(), name, target: None, unusable: None }
+    }
+}
+
+impl Backend for Cpu {
+    fn gpu(&self) -> Option<Gpu> {
+        None
+    }
+
+    fn allocate(&self, dtype: DType, bytes: usize) -> Result<Option<Box<dyn Memory>>> {
+        Ok(HostMemory::zeroed(dtype, bytes).map(|memory| Box::new(memory) as _))
+    }
+
+    fn load(&self, kernel: &Arc<Kernel>, _: Options) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Interpreted(kernel.clone())))
+    }
+
+    fn start_timer(&self) -> Result<Box<dyn Timer>> {
+        Ok(Box::new(HostTimer::start()))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct Interpreted(Arc<Kernel>);
+
+impl Executable for Interpreted {
+    fn launch(&self, arguments: &Arguments<'_>, _: Option<u64>) -> Result<()> {
+        interpreter::run(&self.0, arguments);
+        Ok(())
+    }
+
+    fn compiled(&self) -> Option<&Compiled> {
+        None
+    }
+
+    fn binary(&self) -> Result<Vec<u8>> {
+        Err(Error::Unsupported("the CPU device interprets kernels, without machine code"))
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding and opening devices.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use zellige_codegen::Target;
+
+use crate::backend::Backend;
+use crate::cpu::Cpu;
+use crate::cuda::{self, Cuda};
+use crate::launch::Cache;
+use crate::offline::Offline;
+use crate::{Error, Result, Variant};
+
+/// A place where tensors live and kernels run.
+///
+/// It is a cheap handle that any thread may use. Launches on one device take effect in the order
+/// of the calls; on a GPU they return before the kernel has run.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    info: DeviceInfo,
+    backend: Box<dyn Backend>,
+    cache: Cache,
+}
+
+/// A device of this machine, as [`Device::list`] describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// What [`Device::open`] calls it: `cpu`, `cuda:0`.
+    pub id: String,
+    /// What its maker calls it.
+    pub name: String,
+    /// What its kernels are compiled for.
+    pub target: Option<Target>,
+    /// Why it cannot run kernels, if it cannot.
+    pub unusable: Option<String>,
+}
+
+impl Device {
+    fn new(info: DeviceInfo, backend: impl Backend + 'static) -> Self {
+        Self(Arc::new(Shared { info, backend: Box::new(backend), cache: Cache::default() }))
+    }
+
+    /// The CPU, which interprets kernels on all its cores.
+    pub fn cpu() -> Self {
+        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(Cpu::info(), Cpu));
+        CPU.clone()
+    }
+
+    /// The NVIDIA GPU with this ordinal. Opening it again gives the same device.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(device) = open.get(&ordinal) {
+            return Ok(device.clone());
+        }
+        let (info, backend) = Cuda::open(ordinal)?;
+        Ok(open.entry(ordinal).or_insert(Self::new(info, backend)).clone())
+    }
+
+    /// A stand-in for a GPU that need not be there. Its tensors have no memory, and a launch
+    /// traces and compiles as on that GPU but runs nothing; [`Self::variants`] has the results.
+    ///
+    /// Each call makes a new device, on which nothing is compiled yet.
+    pub fn offline(target: Target) -> Self {
+        let backend = Offline::new(target);
+        Self::new(backend.info(), backend)
+    }
+
+    /// The device that `ZELLIGE_DEVICE` names; without it, the first usable GPU, else the CPU.
+    pub fn auto() -> Result<Self> {
+        let name = std::env::var_os("ZELLIGE_DEVICE").filter(|name| !name.is_empty());
+        Self::open(&name.unwrap_or_else(|| "auto".into()).to_string_lossy())
+    }
+
+    /// The device called `cpu`, `cuda:N` or `hip:N`; for `auto`, the first usable GPU, else the CPU.
+    pub fn open(name: &str) -> Result<Self> {
+        let id = name.to_ascii_lowercase();
+        let (kind, ordinal) = id.split_once(':').unwrap_or((&id, "0"));
+        match (kind, ordinal.parse()) {
+            _ if id == "auto" => Ok(Self::gpus().next().unwrap_or_else(Self::cpu)),
+            _ if id == "cpu" => Ok(Self::cpu()),
+            ("cuda", Ok(ordinal)) => Self::cuda(ordinal),
+            ("hip", Ok(ordinal)) => Err(Error::Unavailable {
+                device: format!("hip:{ordinal}"),
+                reason: "AMD GPUs are not supported".to_owned(),
+            }),
+            _ => Err(Error::UnknownDevice { name: name.to_owned() }),
+        }
+    }
+
+    /// The CPU and every GPU of this machine, usable or not. None is opened.
+    pub fn list() -> Vec<DeviceInfo> {
+        std::iter::once(Cpu::info()).chain(cuda::list()).collect()
+    }
+
+    /// The GPUs that can run kernels, each opened when its turn comes.
+    fn gpus() -> impl Iterator<Item = Self> {
+        let usable = |info: &DeviceInfo| info.target.is_some() && info.unusable.is_none();
+        Self::list().into_iter().filter(usable).filter_map(|info| Self::open(&info.id).ok())
+    }
+
+    /// What its maker calls it. Its `Display` form is what [`Self::open`] calls it.
+    pub fn name(&self) -> &str {
+        &self.0.info.name
+    }
+
+    /// What its kernels are compiled for. The CPU has no target.
+    pub fn target(&self) -> Option<Target> {
+        self.0.info.target
+    }
+
+    /// Waits for everything that was launched, and reports any fault.
+    pub fn synchronize(&self) -> Result<()> {
+        self.backend().synchronize()
+    }
+
+    /// The variants that launches have compiled on this device, oldest first.
+    pub fn variants(&self) -> Vec<Variant> {
+        self.cache().variants()
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.0.cache
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.info.id)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

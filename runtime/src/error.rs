@@ -1,0 +1,152 @@
+//! Everything that can go wrong on the host.
+
+use zellige_dsl::ir::{KernelError, Position};
+
+/// The result of a launch, or of a call on a device.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a launch, or a call on a device, failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The kernel cannot be traced or compiled.
+    #[error(transparent)]
+    Kernel(#[from] KernelError),
+
+    /// The arguments fail one of the kernel's `require`s.
+    #[error("kernel `{kernel}`, {position}: {message}{}", evidence(.shapes, .scalars))]
+    #[non_exhaustive]
+    Requirement {
+        /// The kernel's name.
+        kernel: String,
+        /// Where the `require` is.
+        position: Position,
+        /// Its message.
+        message: String,
+        /// The name and shape of each tensor that its condition reads.
+        shapes: Vec<(String, Vec<usize>)>,
+        /// The name and value of each scalar that its condition reads.
+        scalars: Vec<(String, String)>,
+    },
+
+    /// The kernel takes no tensor, so nothing says which device should run it.
+    #[error("a kernel needs at least one tensor argument, which tells it its device")]
+    NoTensor,
+
+    /// A tensor is not on the device of the launch's first.
+    #[error("`{argument}` is on {device}, but `{first}` is on another device, {first_device}")]
+    #[non_exhaustive]
+    MixedDevices {
+        /// The argument.
+        argument: &'static str,
+        /// Its device.
+        device: String,
+        /// The first tensor argument.
+        first: &'static str,
+        /// That one's device.
+        first_device: String,
+    },
+
+    /// A tensor has no storage on any device, as is so inside a kernel.
+    #[error("`{argument}` is not in the memory of a device")]
+    #[non_exhaustive]
+    NotOnDevice {
+        /// The argument.
+        argument: &'static str,
+    },
+
+    /// An output may share memory with another argument.
+    #[error("`{output}` is written, so it must not overlap `{other}`")]
+    #[non_exhaustive]
+    Overlap {
+        /// The `&mut` argument.
+        output: &'static str,
+        /// The argument that it overlaps.
+        other: &'static str,
+    },
+
+    /// Two elements of an output may be one in memory.
+    #[error(
+        "`{output}` is written, so each of its strides must step over all the shorter ones, \
+         but its shape is {shape:?} and its strides are {strides:?}"
+    )]
+    #[non_exhaustive]
+    SelfOverlap {
+        /// The `&mut` argument.
+        output: &'static str,
+        /// Its shape.
+        shape: Vec<usize>,
+        /// Its strides, in elements.
+        strides: Vec<usize>,
+    },
+
+    /// No tensor can have this shape.
+    #[error(
+        "the shape {shape:?} is too large: an axis holds at most 2^40 elements, \
+         and a tensor under 2^63 bytes"
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// The shape.
+        shape: Vec<usize>,
+    },
+
+    /// The data for a tensor has too few or too many elements.
+    #[error("{elements} elements do not make a tensor of shape {shape:?}")]
+    #[non_exhaustive]
+    WrongLength {
+        /// How many were given.
+        elements: usize,
+        /// The shape that was asked for.
+        shape: Vec<usize>,
+    },
+
+    /// An allocation failed. The device remains usable.
+    #[error("{device} is out of memory: it cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The device.
+        device: String,
+        /// The size of the allocation.
+        bytes: usize,
+    },
+
+    /// A string names no device.
+    #[error("`{name}` names no device; use `auto`, `cpu`, `cuda:N` or `hip:N`")]
+    #[non_exhaustive]
+    UnknownDevice {
+        /// The string.
+        name: String,
+    },
+
+    /// A device is absent, or of a kind that Zellige cannot use.
+    #[error("{device} is not available: {reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The device.
+        device: String,
+        /// What is missing.
+        reason: String,
+    },
+
+    /// The device, or this build, cannot do what was asked.
+    #[error("{0}")]
+    Unsupported(&'static str),
+
+    /// A call to a GPU's driver failed, perhaps for a fault in a kernel launched before it.
+    #[error("the driver's {call} failed: {message}")]
+    #[non_exhaustive]
+    Driver {
+        /// The driver's function.
+        call: &'static str,
+        /// What the driver said.
+        message: String,
+    },
+}
+
+fn evidence(shapes: &[(String, Vec<usize>)], scalars: &[(String, String)]) -> String {
+    let shapes = shapes.iter().map(|(name, shape)| format!("`{name}` has shape {shape:?}"));
+    let scalars = scalars.iter().map(|(name, value)| format!("`{name}` is {value}"));
+    let facts: Vec<_> = shapes.chain(scalars).collect();
+    if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) }
+}

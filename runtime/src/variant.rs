@@ -1,0 +1,70 @@
+//! A kernel as it was compiled for one kind of launch.
+
+use std::fmt;
+use std::sync::Arc;
+
+use zellige_codegen::{Options, Plan, Target};
+use zellige_dsl::ir::Kernel;
+
+use crate::backend::{Backend, Executable};
+use crate::{Error, Result, gpu};
+
+/// A kernel, specialised to its formats, its JIT-time arguments and the classes of its tensors.
+#[derive(Clone)]
+pub struct Variant {
+    kernel: Arc<Kernel>,
+    target: Option<Target>,
+    pub(crate) options: Options,
+    pub(crate) executable: Arc<dyn Executable>,
+}
+
+impl Variant {
+    pub(crate) fn load(
+        backend: &dyn Backend,
+        kernel: &Arc<Kernel>,
+        options: Options,
+    ) -> Result<Self> {
+        let executable = backend.load(kernel, options)?.into();
+        let target = backend.gpu().map(|gpu| gpu.target);
+        Ok(Self { kernel: kernel.clone(), target, options, executable })
+    }
+
+    /// The name of the kernel's function.
+    pub fn name(&self) -> &str {
+        &self.kernel.name
+    }
+
+    /// The tile IR as it was traced. Its `Display` form is its text.
+    pub fn ir(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    /// What the compiler decided, by source line. On the CPU nothing is compiled.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.executable.compiled().map(|compiled| &compiled.plan)
+    }
+
+    /// The assembly text: PTX for an NVIDIA GPU. On the CPU there is none.
+    pub fn assembly(&self) -> Option<&str> {
+        self.executable.compiled().map(|compiled| &*compiled.assembly)
+    }
+
+    /// The MLIR that the assembly was lowered from.
+    pub fn mlir(&self) -> Result<String> {
+        let interpreted = Error::Unsupported("the CPU device interprets kernels, without MLIR");
+        gpu::mlir(&self.kernel, self.target.ok_or(interpreted)?, self.options)
+    }
+
+    /// The machine code: a cubin for an NVIDIA GPU. The driver assembles it, so even an offline
+    /// device needs a GPU of its target for this.
+    pub fn binary(&self) -> Result<Vec<u8>> {
+        self.executable.binary()
+    }
+}
+
+impl fmt::Debug for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Variant");
+        fields.field("name", &self.name()).field("target", &self.target).finish_non_exhaustive()
+    }
+}

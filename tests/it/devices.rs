@@ -1,0 +1,30 @@
+//! Finding, opening and timing devices.
+
+use anyhow::{Result, ensure};
+use zellige_runtime::{Device, Error};
+
+use crate::Suite;
+
+pub fn register(suite: &mut Suite) {
+    suite.plain(bad_names_are_refused);
+    suite.on_each_device(is_listed_and_reopens);
+}
+
+fn bad_names_are_refused() -> Result<()> {
+    for name in ["", "gpu", "cpu:0", "cuda:", "cuda:-1", "cuda:0:0"] {
+        ensure!(matches!(Device::open(name), Err(Error::UnknownDevice { .. })), "{name:?}");
+    }
+    ensure!(matches!(Device::open("cuda:4096"), Err(Error::Unavailable { .. })));
+    let amd = Device::open("hip:0").unwrap_err();
+    assert_eq!(amd.to_string(), "hip:0 is not available: AMD GPUs are not supported");
+    Ok(())
+}
+
+fn is_listed_and_reopens(device: &Device) -> Result<()> {
+    let id = device.to_string();
+    let listed = Device::list().into_iter().find(|info| info.id == id).expect("it is listed");
+    assert_eq!((&*listed.name, listed.target), (device.name(), device.target()));
+    assert_eq!(listed.unusable, None);
+    assert_eq!(&Device::open(&id)?, device);
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! The test harness. Unlike Rust's own, it can decide at run time that a test is skipped.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Failed, Trial};
+use zellige_runtime::Device;
+
+/// The tests to run. Each is named after its function: `module::function`.
+pub struct Suite {
+    trials: Vec<Trial>,
+    /// The GPU to test on, or why there is none.
+    gpu: Result<Device, String>,
+}
+
+impl Suite {
+    pub fn new() -> Self {
+        Self { trials: Vec::new(), gpu: find_gpu() }
+    }
+
+    /// Adds a test that needs no device, or picks its own.
+    pub fn plain<T: FnOnce() -> Result<()> + Send + 'static>(&mut self, test: T) {
+        self.trials.push(Trial::test(name::<T>(), || test().map_err(failure)));
+    }
+
+    /// Adds a test twice, as `NAME::cpu` and `NAME::gpu`. Without a GPU the second is ignored, or
+    /// fails if `ZELLIGE_REQUIRE_GPU` is set.
+    pub fn on_each_device<T: Fn(&Device) -> Result<()> + Copy + Send + 'static>(
+        &mut self,
+        test: T,
+    ) {
+        let is_required = std::env::var_os("ZELLIGE_REQUIRE_GPU").is_some();
+        for (kind, device) in [("cpu", Ok(Device::cpu())), ("gpu", self.gpu.clone())] {
+            let is_ignored = device.is_err() && !is_required;
+            let trial = Trial::test(format!("{}::{kind}", name::<T>()), move || {
+                let device = device?;
+                test(&device).and_then(|()| Ok(device.synchronize()?)).map_err(failure)
+            });
+            self.trials.push(trial.with_ignored_flag(is_ignored));
+        }
+    }
+
+    /// Runs the tests that the command line selects.
+    pub fn run(self) -> ExitCode {
+        libtest_mimic::run(&Arguments::from_args(), self.trials).exit_code()
+    }
+}
+
+/// The first usable GPU, or the one that `ZELLIGE_DEVICE` names.
+fn find_gpu() -> Result<Device, String> {
+    let device = Device::auto().map_err(|error| error.to_string())?;
+    if device.target().is_some() {
+        return Ok(device);
+    }
+    let reason = Device::cuda(0).err().map(|error| format!(": {error}"));
+    Err(format!("no GPU is usable and selected{}", reason.unwrap_or_default()))
+}
+
+/// The path of the function whose type is `T`, without the crate's name.
+fn name<T>() -> &'static str {
+    let path = std::any::type_name::<T>();
+    path.split_once("::").map_or(path, |(_, rest)| rest)
+}
+
+fn failure(error: anyhow::Error) -> Failed {
+    format!("{error:#}").into()
+}
