@@ -4,4 +4,9 @@
 
 pub mod host;
 pub mod ir;
+pub mod lang;
 pub mod number;
+mod tensor;
+mod trace;
+
+pub use tensor::{Span, Tensor, TensorError, View, ViewMut};

@@ -1,0 +1,38 @@
+//! The tile language: what a kernel's body is written in.
+//!
+//! The body is Rust that runs once for each variant, and each operation here records IR. Plain
+//! values are therefore known at JIT time; [`Val`]s and [`Tile`]s stand for run-time ones.
+
+mod arg;
+mod branch;
+mod carry;
+mod compare;
+mod directives;
+mod launch;
+mod loops;
+mod math;
+mod operand;
+mod operators;
+mod part;
+mod tile;
+mod val;
+
+pub use arg::Arg;
+pub use carry::{Carry, Visitor};
+pub use compare::select;
+pub use directives::{Tiling, hint, require};
+pub use loops::{Grid, grid, unroll};
+pub use operand::{Bits, Coordinates, IntoIndex, Operand};
+pub(crate) use part::Part;
+pub use tile::{Tile, dot, iota};
+pub use val::{Index, Val};
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod expansion {
+    pub use super::arg::{Parameter, Recorder};
+    pub use super::branch::{and, branch, jit_time_condition, keep_looping, or};
+    pub use super::compare::{eq, ge, gt, le, lt, ne};
+    pub use super::launch::Launch;
+    pub use super::loops::{for_each, jit_time_iterator, range, range_inclusive};
+}

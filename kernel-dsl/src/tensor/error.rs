@@ -1,0 +1,44 @@
+//! What can be wrong with a tensor on the host.
+
+use crate::ir::BufferClass;
+use crate::number::FormatInfo;
+
+/// A tensor or view that cannot be made, or cannot be used here.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message explains its fields")]
+pub enum TensorError {
+    #[error("a tensor of rank {rank} has no axis {axis}")]
+    NoSuchAxis { axis: usize, rank: usize },
+
+    #[error("index {index} is outside an axis of extent {extent}")]
+    IndexOutOfBounds { index: i64, extent: usize },
+
+    #[error("a slice of axis {axis} starts at {start}, inside a scale block of {block}")]
+    SplitsBlock { axis: usize, start: usize, block: usize },
+
+    #[error("codes {codes:?} in {format} need scales {expected:?}, not {found:?}")]
+    ScalesShape { format: FormatInfo, codes: Vec<usize>, expected: Vec<usize>, found: Vec<usize> },
+
+    #[error(
+        "shape {shape:?} with strides {strides:?} from element {offset} overruns a storage of \
+         {capacity} elements"
+    )]
+    OutsideStorage { offset: usize, shape: Vec<usize>, strides: Vec<usize>, capacity: usize },
+
+    #[error(
+        "shape {shape:?} with strides {strides:?} is too large: an extent is at most {}, and \
+         sizes and strides in bytes fit an isize",
+        BufferClass::MAX_EXTENT
+    )]
+    TooLarge { shape: Vec<usize>, strides: Vec<usize> },
+
+    #[error("these arrays do not make a tensor of rank {rank} in {format}")]
+    WrongArrays { format: FormatInfo, rank: usize },
+
+    #[error("a tensor cannot hold bool; use u8")]
+    Bool,
+
+    #[error("this works only on the host, not on a tensor or value inside a kernel")]
+    HostOnly,
+}

@@ -1,0 +1,176 @@
+//! A tensor without its Rust types. Each view is made here, for the host or for a kernel.
+
+use std::hash::{Hash, Hasher};
+
+use super::TensorError;
+use super::host::HostTensor;
+use crate::host::Array;
+use crate::number::{DType, FormatInfo};
+use crate::trace::{self, Handle, Recorded, Trace, TracedTensor};
+
+#[derive(Clone, Debug)]
+pub(crate) struct RawTensor {
+    /// The format as it stands: transposing swaps the sides of a block.
+    pub format: FormatInfo,
+    place: Place,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Host(HostTensor),
+    Kernel(TracedTensor),
+    /// A view that could not be made. Whatever uses it reports why.
+    Invalid(TensorError),
+}
+
+impl RawTensor {
+    pub fn new(
+        format: FormatInfo,
+        rank: usize,
+        codes: Array,
+        scales: Option<Array>,
+    ) -> Result<Self, TensorError> {
+        let host = HostTensor::new(format, rank, codes, scales)?;
+        Ok(Self { format, place: Place::Host(host) })
+    }
+
+    #[track_caller]
+    pub fn arrays(&self) -> Result<(&Array, Option<&Array>), TensorError> {
+        match &self.place {
+            Place::Host(host) => Ok((&host.codes, host.scales.as_ref())),
+            Place::Invalid(error) => Err(error.clone()),
+            Place::Kernel(_) => {
+                trace::fail(TensorError::HostOnly);
+                Err(TensorError::HostOnly)
+            }
+        }
+    }
+
+    pub fn host_shape(&self) -> Option<&[usize]> {
+        match &self.place {
+            Place::Host(host) => Some(&host.codes.shape),
+            _ => None,
+        }
+    }
+
+    /// What stands for this tensor in the body of the kernel that it is passed to.
+    #[track_caller]
+    pub fn twin(&self, name: &str, mutable: bool) -> Self {
+        let arrays = self.arrays();
+        self.recorded(trace::record(|trace| {
+            let (codes, scales) = arrays.map_err(|error| error.to_string())?;
+            Ok(TracedTensor::argument(trace, name, mutable, codes, scales.zip(self.format.scaling)))
+        }))
+    }
+
+    /// Takes a step of the trace with this tensor, which must belong to it.
+    #[track_caller]
+    pub fn record<T>(
+        &self,
+        step: impl FnOnce(&mut Trace, &TracedTensor) -> Recorded<T>,
+    ) -> Option<T> {
+        trace::record(|trace| match &self.place {
+            Place::Kernel(tensor) if tensor.belongs_to(trace) => step(trace, tensor),
+            _ => Err("this tensor is not an argument of the kernel; pass it as one".into()),
+        })
+    }
+
+    fn recorded(&self, tensor: Option<TracedTensor>) -> Self {
+        let place = tensor.map_or(Place::Invalid(TensorError::HostOnly), Place::Kernel);
+        Self { format: self.format, place }
+    }
+
+    #[track_caller]
+    fn view(
+        &self,
+        on_host: impl FnOnce(&HostTensor) -> Result<HostTensor, TensorError>,
+        in_kernel: impl FnOnce(&mut Trace, &TracedTensor) -> Recorded<TracedTensor>,
+    ) -> Self {
+        match &self.place {
+            Place::Host(host) => {
+                let place = on_host(host).map_or_else(Place::Invalid, Place::Host);
+                Self { format: self.format, place }
+            }
+            Place::Kernel(_) => self.recorded(self.record(in_kernel)),
+            Place::Invalid(_) => self.clone(),
+        }
+    }
+
+    #[track_caller]
+    pub fn size(&self, axis: usize) -> usize {
+        match &self.place {
+            Place::Host(host) => host.extent(axis).unwrap_or(0),
+            Place::Invalid(_) if !trace::is_active() => 0,
+            // After an error the body runs on, and may well divide by this.
+            _ => self.record(|trace, tensor| tensor.size(trace, axis)).unwrap_or(1),
+        }
+    }
+
+    #[track_caller]
+    pub fn slice(&self, axis: usize, [start, end]: [Handle; 2]) -> Self {
+        self.view(
+            |host| host.slice(self.format, axis, [constant(start)?, constant(end)?]),
+            |trace, tensor| {
+                let (start, end) = (trace.value(start)?, trace.value(end)?);
+                tensor.slice(trace, axis, start, end)
+            },
+        )
+    }
+
+    #[track_caller]
+    pub fn at(&self, index: Handle) -> Self {
+        self.view(
+            |host| host.at(self.format, constant(index)?),
+            |trace, tensor| Ok(tensor.at(trace.value(index)?)),
+        )
+    }
+
+    /// Swaps the last two of `rank` axes.
+    #[track_caller]
+    pub fn transpose(&self, rank: usize) -> Self {
+        let (a, b) = (rank - 2, rank - 1);
+        let mut view =
+            self.view(|host| Ok(host.swap_axes(a, b)), |_, tensor| Ok(tensor.swap_axes(a, b)));
+        if let Some(scaling) = &mut view.format.scaling {
+            scaling.block.reverse();
+        }
+        view
+    }
+
+    #[track_caller]
+    pub fn codes(&self) -> Self {
+        let view = self.view(
+            |host| Ok(HostTensor { codes: host.codes.clone(), scales: None }),
+            |_, tensor| Ok(tensor.codes()),
+        );
+        Self { format: FormatInfo { code: self.format.code, scaling: None }, ..view }
+    }
+
+    #[track_caller]
+    pub fn scales(&self, dtype: DType) -> Self {
+        let view = self.view(
+            |host| {
+                let codes = host.scales.clone().expect("a scaled tensor has scales");
+                Ok(HostTensor { codes, scales: None })
+            },
+            |trace, tensor| tensor.scales(trace),
+        );
+        Self { format: FormatInfo { code: dtype, scaling: None }, ..view }
+    }
+}
+
+/// Tells apart the views inside a kernel.
+impl Hash for RawTensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        if let Place::Kernel(tensor) = &self.place {
+            tensor.hash(state);
+        }
+    }
+}
+
+fn constant(index: Handle) -> Result<i64, TensorError> {
+    match index {
+        Handle::Constant(_, bits) => Ok(bits as i64),
+        _ => Err(TensorError::HostOnly),
+    }
+}

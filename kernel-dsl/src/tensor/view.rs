@@ -1,0 +1,179 @@
+//! Borrowed views: slices, groups, single indices and transposes.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range, RangeFrom, RangeFull, RangeTo};
+
+use super::{RawTensor, Tensor};
+use crate::lang::{Index, IntoIndex};
+use crate::number::{Format, Integer};
+use crate::trace::Handle;
+
+/// Part of a tensor, to read. It derefs to a [`Tensor`] with edges of its own.
+#[derive(Debug)]
+pub struct View<'a, F: Format, const R: usize> {
+    tensor: Tensor<F, R>,
+    borrow: PhantomData<&'a ()>,
+}
+
+/// Part of a tensor, to read and write. It derefs to a [`Tensor`] with edges of its own.
+#[derive(Debug)]
+pub struct ViewMut<'a, F: Format, const R: usize> {
+    tensor: Tensor<F, R>,
+    borrow: PhantomData<&'a mut ()>,
+}
+
+impl<F: Format, const R: usize> View<'_, F, R> {
+    pub(crate) fn new(raw: RawTensor) -> Self {
+        Self { tensor: Tensor::from_raw(raw), borrow: PhantomData }
+    }
+}
+
+impl<F: Format, const R: usize> ViewMut<'_, F, R> {
+    pub(crate) fn new(raw: RawTensor) -> Self {
+        Self { tensor: Tensor::from_raw(raw), borrow: PhantomData }
+    }
+}
+
+impl<F: Format, const R: usize> Clone for View<'_, F, R> {
+    fn clone(&self) -> Self {
+        Self::new(self.raw.clone())
+    }
+}
+
+impl<F: Format, const R: usize> Deref for View<'_, F, R> {
+    type Target = Tensor<F, R>;
+
+    fn deref(&self) -> &Tensor<F, R> {
+        &self.tensor
+    }
+}
+
+impl<F: Format, const R: usize> Deref for ViewMut<'_, F, R> {
+    type Target = Tensor<F, R>;
+
+    fn deref(&self) -> &Tensor<F, R> {
+        &self.tensor
+    }
+}
+
+impl<F: Format, const R: usize> DerefMut for ViewMut<'_, F, R> {
+    fn deref_mut(&mut self) -> &mut Tensor<F, R> {
+        &mut self.tensor
+    }
+}
+
+/// A range of indices: `a..b`, `a..`, `..b` or `..`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a range of indices",
+    note = "write `a..b`, `a..` or `..b`, with both ends `Index` or both plain"
+)]
+pub trait Span {
+    /// The start and the end.
+    #[doc(hidden)]
+    fn bounds(self) -> [Index; 2];
+}
+
+impl<I: IntoIndex> Span for Range<I> {
+    fn bounds(self) -> [Index; 2] {
+        [self.start.into_index(), self.end.into_index()]
+    }
+}
+
+impl<I: IntoIndex> Span for RangeFrom<I> {
+    fn bounds(self) -> [Index; 2] {
+        [self.start.into_index(), Index::new(i64::MAX)]
+    }
+}
+
+impl<I: IntoIndex> Span for RangeTo<I> {
+    fn bounds(self) -> [Index; 2] {
+        [Index::new(0), self.end.into_index()]
+    }
+}
+
+impl Span for RangeFull {
+    fn bounds(self) -> [Index; 2] {
+        (0..).bounds()
+    }
+}
+
+fn bounds(span: impl Span) -> [Handle; 2] {
+    span.bounds().map(Index::handle)
+}
+
+#[track_caller]
+fn group_span<I: Integer>(ends: &Tensor<I, 1>, group: impl IntoIndex) -> Range<Index> {
+    let group = group.into_index();
+    // Index -1 is out of bounds, so the first group starts at 0.
+    ends.get([group - 1]).cast()..ends.get([group]).cast()
+}
+
+/// Defines the views of `$owner`. Those of a [`View`] outlive it, so that `k.at(b).at(h)` borrows
+/// from `k` and not from a temporary.
+macro_rules! views {
+    (
+        impl<$($outer:lifetime)?> $owner:ident, [$($mutable:ident)?] -> $view:ident<$life:lifetime>:
+        $slice:ident, $group:ident, $at:ident, $t:ident
+    ) => {
+        impl<$($outer,)? F: Format, const R: usize> $owner<$($outer,)? F, R> {
+            /// The part of `span` along `axis` that lies inside this tensor; empty if `span` runs
+            /// backwards. On the host, a scaled tensor can be cut only at the start of a block.
+            #[track_caller]
+            pub fn $slice(&$($mutable)? self, axis: usize, span: impl Span) -> $view<$life, F, R> {
+                $view::new(self.raw.slice(axis, bounds(span)))
+            }
+
+            /// The slice `ends[group - 1]..ends[group]` along `axis`, where the first group starts
+            /// at 0. In kernels only.
+            #[track_caller]
+            pub fn $group<I: Integer>(
+                &$($mutable)? self,
+                axis: usize,
+                ends: &Tensor<I, 1>,
+                group: impl IntoIndex,
+            ) -> $view<$life, F, R> {
+                self.$slice(axis, group_span(ends, group))
+            }
+        }
+
+        views!(@rank 2 1: $($outer)?, $owner, [$($mutable)?], $view<$life>, $at, $t);
+        views!(@rank 3 2: $($outer)?, $owner, [$($mutable)?], $view<$life>, $at, $t);
+        views!(@rank 4 3: $($outer)?, $owner, [$($mutable)?], $view<$life>, $at, $t);
+    };
+    // `R - 1` is not stable Rust.
+    (
+        @rank $rank:literal $lower:literal: $($outer:lifetime)?, $owner:ident, [$($mutable:ident)?],
+        $view:ident<$life:lifetime>, $at:ident, $t:ident
+    ) => {
+        impl<$($outer,)? F: Format> $owner<$($outer,)? F, $rank> {
+            /// What lies at `index` along the first axis. An index out of bounds is an error on the
+            /// host; in a kernel the view then reads as zeros, and drops stores.
+            #[track_caller]
+            pub fn $at(&$($mutable)? self, index: impl IntoIndex) -> $view<$life, F, $lower> {
+                $view::new(self.raw.at(index.into_index().handle()))
+            }
+
+            /// This tensor with its last two axes swapped. Scale blocks turn with it.
+            #[track_caller]
+            pub fn $t(&$($mutable)? self) -> $view<$life, F, $rank> {
+                $view::new(self.raw.transpose($rank))
+            }
+        }
+    };
+}
+
+views!(impl<> Tensor, [] -> View<'_>: slice, group, at, t);
+views!(impl<'a> View, [] -> View<'a>: slice, group, at, t);
+views!(impl<> Tensor, [mut] -> ViewMut<'_>: slice_mut, group_mut, at_mut, t_mut);
+
+impl<F: Format, const R: usize> Tensor<F, R> {
+    /// The whole tensor as a view, which a struct or an `Option` can pass to a kernel.
+    pub fn view(&self) -> View<'_, F, R> {
+        View::new(self.raw.clone())
+    }
+
+    /// [`Self::view`], to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_, F, R> {
+        ViewMut::new(self.raw.clone())
+    }
+}

@@ -1,0 +1,194 @@
+//! The tracer: the untyped core that records IR while a kernel's body runs.
+//!
+//! The language's types are thin shells over it. Operators cannot return errors, so a trace keeps
+//! its first one and records nothing more, while the body runs on to its end with dead handles.
+
+mod control;
+mod math;
+mod memory;
+mod require;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use control::Variable;
+pub(crate) use memory::TracedTensor;
+
+use crate::ir::{
+    Block, Buffer, Hints, Kernel, KernelError, Op, Position, ScalarParam, Type, Value,
+};
+use crate::number::DType;
+
+/// A step of a trace, or the message that its author should read.
+pub(crate) type Recorded<T> = Result<T, String>;
+
+/// Tells traces apart, so that nothing of one is used in another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TraceId(u64);
+
+/// What a tile or a run-time scalar really is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handle {
+    /// A scalar that belongs to no trace, so the host can make one.
+    Constant(DType, u64),
+    /// A value in a trace.
+    Value(TraceId, Value),
+    /// The result of an operation in a trace that has failed.
+    Dead,
+}
+
+/// A kernel in the making.
+pub(crate) struct Trace {
+    id: TraceId,
+    kernel: Kernel,
+    /// The blocks that are being filled, the innermost last. The kernel's body is not among them.
+    open_blocks: Vec<Block>,
+    /// The user's expression that is being recorded.
+    position: Position,
+    error: Option<KernelError>,
+    /// The shapes of the arrays in the launch that started this trace.
+    shapes: HashMap<Buffer, Vec<usize>>,
+    /// The scalars that the host can compute from the arguments.
+    known_to_host: HashSet<Value>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Trace>> = const { RefCell::new(None) };
+}
+
+/// Runs `body` and returns what it recorded, verified.
+pub(crate) fn run(name: &str, position: Position, body: &dyn Fn()) -> Result<Kernel, KernelError> {
+    /// Ends the trace even if the body panics.
+    struct Restore(Option<Trace>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.set(self.0.take());
+        }
+    }
+
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    let _restore = Restore(CURRENT.replace(Some(Trace {
+        id: TraceId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+        kernel: Kernel::new(name, position),
+        open_blocks: Vec::new(),
+        position,
+        error: None,
+        shapes: HashMap::new(),
+        known_to_host: HashSet::new(),
+    })));
+    body();
+    let Trace { kernel, error, .. } = CURRENT.take().expect("nested traces restore this one");
+    error.map_or_else(|| kernel.verify(), Err).map(|()| kernel)
+}
+
+/// Whether this thread is running a kernel's body.
+pub(crate) fn is_active() -> bool {
+    CURRENT.with_borrow(Option::is_some)
+}
+
+/// Whether this thread is running a kernel's body that has already gone wrong.
+pub(crate) fn has_failed() -> bool {
+    CURRENT.with_borrow(|trace| trace.as_ref().is_some_and(|trace| trace.error.is_some()))
+}
+
+/// Takes a step in this thread's trace, on behalf of the caller's expression. `None` if the trace
+/// fails, or has failed before.
+///
+/// # Panics
+///
+/// Outside a kernel, where there is no launch to return an error.
+#[track_caller]
+pub(crate) fn record<T>(step: impl FnOnce(&mut Trace) -> Recorded<T>) -> Option<T> {
+    assert!(
+        is_active(),
+        "this operation is part of the kernel language, and works only inside a #[kernel]"
+    );
+    let position = Location::caller();
+    CURRENT.with_borrow_mut(|trace| {
+        let trace = trace.as_mut().filter(|trace| trace.error.is_none())?;
+        trace.position = position;
+        step(trace).map_err(|why| trace.error = Some(trace.kernel.error(position, why))).ok()
+    })
+}
+
+/// [`record`] for a step that gives one value.
+#[track_caller]
+pub(crate) fn record_value(step: impl FnOnce(&mut Trace) -> Recorded<Value>) -> Handle {
+    record(|trace| step(trace).map(|value| trace.handle(value))).unwrap_or(Handle::Dead)
+}
+
+/// Fails this thread's trace, if it has one.
+#[track_caller]
+pub(crate) fn fail(message: impl ToString) {
+    if is_active() {
+        record::<()>(|_| Err(message.to_string()));
+    }
+}
+
+impl Trace {
+    pub fn handle(&self, value: Value) -> Handle {
+        Handle::Value(self.id, value)
+    }
+
+    /// The value behind `handle`. The verifier checks later that it is in scope.
+    pub fn value(&mut self, handle: Handle) -> Recorded<Value> {
+        match handle {
+            Handle::Constant(dtype, bits) => self.emit(Op::Const(bits), Type::scalar(dtype)),
+            Handle::Value(id, value) if id == self.id => Ok(value),
+            _ => Err("this value comes from another kernel, or another variant of this one".into()),
+        }
+    }
+
+    pub fn values(&mut self, handles: &[Handle]) -> Recorded<Vec<Value>> {
+        handles.iter().map(|&handle| self.value(handle)).collect()
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.kernel.ty(value).clone()
+    }
+
+    /// Appends an operation with one result.
+    pub fn emit(&mut self, op: Op, ty: Type) -> Recorded<Value> {
+        let is_known = ty.is_scalar()
+            && (matches!(op, Op::Const(_) | Op::Scalar(_) | Op::Dim { .. })
+                || op.is_elementwise()
+                    && op.operands().iter().all(|operand| self.known_to_host.contains(operand)));
+        let result = self.emit_with_results(op, vec![ty])?[0];
+        if is_known {
+            self.known_to_host.insert(result);
+        }
+        Ok(result)
+    }
+
+    fn emit_with_results(&mut self, op: Op, types: Vec<Type>) -> Recorded<Vec<Value>> {
+        let block = self.open_blocks.last().copied().unwrap_or(self.kernel.body);
+        let inst = self.kernel.append(block, op, types, self.position);
+        self.kernel.verify_inst(inst).map_err(|error| error.message)?;
+        Ok(self.kernel[inst].results.clone())
+    }
+
+    fn index(&mut self, value: u64) -> Recorded<Value> {
+        self.emit(Op::Const(value), Type::INDEX)
+    }
+
+    /// Declares the next run-time scalar argument, and reads it.
+    pub fn scalar_argument(&mut self, name: &str, dtype: DType) -> Recorded<Value> {
+        let scalar = self.kernel.scalars.push(ScalarParam { name: name.to_owned(), dtype });
+        self.emit(Op::Scalar(scalar), Type::scalar(dtype))
+    }
+
+    /// Adopts the choices that `hints` makes, and keeps the others.
+    pub fn hint(&mut self, hints: Hints) {
+        let earlier = self.kernel.hints;
+        self.kernel.hints = Hints {
+            warps: hints.warps.or(earlier.warps),
+            stages: hints.stages.or(earlier.stages),
+            pairs: hints.pairs.or(earlier.pairs),
+            unroll: hints.unroll.or(earlier.unroll),
+            band: hints.band.or(earlier.band),
+        };
+    }
+}
