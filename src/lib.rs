@@ -1,1 +1,55 @@
-//! x
+//! A tile language for GPU kernels, embedded in Rust and compiled just in time.
+//!
+//! You write the plain loop over tiles. The compiler chooses the threads, the layouts and the
+//! pipeline, and the CPU device runs the same kernel where there is no GPU.
+//!
+//! ```
+//! use zellige::prelude::*;
+//!
+//! #[kernel]
+//! fn axpy(a: Val<f32>, x: &Tensor<f32, 1>, y: &mut Tensor<f32, 1>) {
+//!     for at in grid(y.dims(), [1024]) {
+//!         y.store(at, a * x.load(at, [1024]) + y.load(at, [1024]));
+//!     }
+//! }
+//!
+//! let device = Device::cpu();
+//! let x = device.upload(&[1.0, 2.0, 3.0], [3])?;
+//! let mut y = device.upload(&[10.0, 20.0, 30.0], [3])?;
+//! axpy(Val::new(2.0), &x, &mut y)?;
+//! assert_eq!(y.to_vec()?, [12.0, 24.0, 36.0]);
+//! # Ok::<(), zellige::Error>(())
+//! ```
+//!
+//! Start at [`kernel`], [`Tensor`] and [`Tile`]. `docs/language.md` is the manual.
+
+pub use zellige_dsl::ir::{Hints, KernelError};
+pub use zellige_dsl::lang::{
+    Arg, Bits, Carry, Coordinates, Grid, Index, IntoIndex, Operand, Tile, Tiling, Val, Visitor,
+    dot, grid, hint, iota, require, select, unroll,
+};
+pub use zellige_dsl::number::{
+    DType, Element, Float, Format, FormatInfo, Fp8, Integer, Number, Scaled, Scaling, bf16, e4m3,
+    e5m2, f16,
+};
+pub use zellige_dsl::{Span, Tensor, TensorError, View, ViewMut};
+pub use zellige_macros::{Arg, Carry, kernel, traced};
+pub use zellige_runtime::{
+    Device, DeviceInfo, Error, Plan, Result, Target, Timing, UnknownTarget, Variant,
+};
+
+/// All that writing and launching a kernel usually takes.
+pub mod prelude {
+    pub use crate::{
+        Arg, Carry, Device, Element, Float, Format, Fp8, Hints, Index, Integer, Number, Scaled,
+        Tensor, Tile, Tiling, Val, View, ViewMut, bf16, dot, e4m3, e5m2, f16, grid, hint, iota,
+        kernel, require, select, traced, unroll,
+    };
+}
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use zellige_dsl::lang::expansion::*;
+    pub use zellige_runtime::launch;
+}

@@ -1,1 +1,50 @@
-//! x
+//! The `#[kernel]` and `#[traced]` macros of Zellige, and its derives. Use them through `zellige`.
+//!
+//! They know syntax only. They rewrite what Rust cannot overload into calls that dispatch on type,
+//! and leave all checking to rustc and the tracer.
+
+mod derive;
+mod exits;
+mod kernel;
+mod rewrite;
+mod scope;
+mod traced;
+
+use proc_macro::TokenStream;
+use syn::parse::Nothing;
+use syn::{DeriveInput, Error, ItemFn, parse_macro_input};
+
+/// Makes a function into a kernel, and replaces it with its launcher.
+///
+/// The launcher has the same parameters and returns `zellige::Result<()>`. It runs the kernel on
+/// the device that holds the tensors, compiling it first if this variant is new. The body is
+/// rewritten as by [`macro@traced`].
+#[proc_macro_attribute]
+pub fn kernel(arguments: TokenStream, function: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as Nothing);
+    let function = parse_macro_input!(function as ItemFn);
+    kernel::expand(function).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Lets a function or method that kernels call use `for`, `if`, comparisons, `&&` and `||` on
+/// run-time values.
+#[proc_macro_attribute]
+pub fn traced(arguments: TokenStream, function: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as Nothing);
+    let function = parse_macro_input!(function as ItemFn);
+    traced::expand(function).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Lets run-time loops and branches change a struct or enum, if they can change each field.
+#[proc_macro_derive(Carry)]
+pub fn derive_carry(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    derive::carry(&input).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Lets a kernel take a struct or enum, if it can take each field.
+#[proc_macro_derive(Arg)]
+pub fn derive_arg(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    derive::arg(&input).unwrap_or_else(Error::into_compile_error).into()
+}
