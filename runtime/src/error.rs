@@ -1,5 +1,6 @@
 //! Everything that can go wrong on the host.
 
+use zellige_dsl::TensorError;
 use zellige_dsl::ir::{KernelError, Position};
 
 /// The result of a launch, or of a call on a device.
@@ -12,6 +13,10 @@ pub enum Error {
     /// The kernel cannot be traced or compiled.
     #[error(transparent)]
     Kernel(#[from] KernelError),
+
+    /// A tensor or view cannot be made.
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
 
     /// The arguments fail one of the kernel's `require`s.
     #[error("kernel `{kernel}`, {position}: {message}{}", evidence(.shapes, .scalars))]
@@ -47,7 +52,7 @@ pub enum Error {
         first_device: String,
     },
 
-    /// A tensor has no storage on any device, as is so inside a kernel.
+    /// A tensor's storage was not made by a device.
     #[error("`{argument}` is not in the memory of a device")]
     #[non_exhaustive]
     NotOnDevice {

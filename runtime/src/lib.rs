@@ -12,13 +12,16 @@ mod gpu;
 mod launch;
 mod offline;
 mod storage;
+mod tensor;
 mod timing;
+mod transfer;
 mod variant;
 
 pub use device::{Device, DeviceInfo};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use launch::launch;
+pub use tensor::OnDevice;
 pub use timing::Timing;
 pub use variant::Variant;
 pub use zellige_codegen::{Plan, Target, UnknownTarget};

@@ -175,3 +175,50 @@ fn dependencies(kernel: &Kernel, mut values: Vec<Value>) -> HashSet<Inst> {
     }
     insts
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::Location;
+
+    use zellige_codegen::Target;
+    use zellige_dsl::ir::{Dot, Facts, Type};
+    use zellige_dsl::number::DType;
+
+    use super::*;
+
+    /// The steps, and whether they pair up, for one grid over `extents` in steps of 10.
+    fn survey(extents: &[i64], has_dot: bool) -> (Option<u64>, bool) {
+        let here = Location::caller();
+        let mut kernel = Kernel::new("survey", here);
+        let (outer, body) = (kernel.body, kernel.create_block());
+        let mut axis = |&extent: &i64| {
+            kernel.append_param(body, Type::INDEX, Facts::unknown(DType::I64));
+            kernel.append_value(outer, Op::Const(extent as u64), Type::INDEX, here)
+        };
+        let (steps, extents) = (vec![10; extents.len()], extents.iter().map(&mut axis).collect());
+        if has_dot {
+            let tile = Type::new(DType::F32, [8, 8]);
+            let a = kernel.append_value(body, Op::Const(0), tile.clone(), here);
+            let dot = Dot { a, b: a, a_scales: None, b_scales: None, sum: None };
+            kernel.append_value(body, Op::Dot(dot), tile, here);
+        }
+        kernel.append(outer, Op::Grid { extents, steps, body }, vec![], here);
+        kernel.verify().unwrap();
+        let preflight = Preflight::new(Arc::new(kernel));
+        let checked = preflight.check(&Arguments::default()).unwrap();
+        let gpu = Gpu { target: Target::Sm90a, multiprocessors: 132 };
+        (checked.steps(), checked.options(gpu).pairs)
+    }
+
+    #[test]
+    fn only_large_and_even_grids_of_dots_pair_up() {
+        assert_eq!(survey(&[111, 120], true), (Some(144), true));
+        assert_eq!(survey(&[150, 150], true), (Some(225), true));
+        assert_eq!(survey(&[30, 20, 400], true), (Some(240), true));
+        assert_eq!(survey(&[120, 120], false), (Some(144), false));
+        assert_eq!(survey(&[130, 120], true), (Some(156), false));
+        assert_eq!(survey(&[60, 220], true), (Some(132), false));
+        assert_eq!(survey(&[2000], true), (Some(200), false));
+        assert_eq!(survey(&[-5, 120], true), (Some(0), false));
+    }
+}
