@@ -35,15 +35,15 @@ pub use zellige_dsl::number::{
 pub use zellige_dsl::{Span, Tensor, TensorError, View, ViewMut};
 pub use zellige_macros::{Arg, Carry, kernel, traced};
 pub use zellige_runtime::{
-    Device, DeviceInfo, Error, Plan, Result, Target, Timing, UnknownTarget, Variant,
+    Device, DeviceInfo, Error, OnDevice, Plan, Result, Target, Timing, UnknownTarget, Variant,
 };
 
 /// All that writing and launching a kernel usually takes.
 pub mod prelude {
     pub use crate::{
-        Arg, Carry, Device, Element, Float, Format, Fp8, Hints, Index, Integer, Number, Scaled,
-        Tensor, Tile, Tiling, Val, View, ViewMut, bf16, dot, e4m3, e5m2, f16, grid, hint, iota,
-        kernel, require, select, traced, unroll,
+        Arg, Carry, Device, Element, Float, Format, Fp8, Hints, Index, Integer, Number, OnDevice,
+        Scaled, Tensor, Tile, Tiling, Val, View, ViewMut, bf16, dot, e4m3, e5m2, f16, grid, hint,
+        iota, kernel, require, select, traced, unroll,
     };
 }
 

@@ -1,1 +1,27 @@
-//! x
+//! Block-scaled matrix products and quantizers, written in Zellige's public language.
+//!
+//! DeepSeek's recipe, from bf16 activations and weights:
+//!
+//! ```
+//! use zellige::prelude::*;
+//! use zellige_kernels::{matmul, quantize};
+//!
+//! let device = Device::cpu();
+//! let x = device.upload(&[bf16::from_f32(0.5); 4 * 256], [4, 256])?;
+//! let w = device.upload(&[bf16::from_f32(2.0); 8 * 256], [8, 256])?;
+//!
+//! let mut a: Tensor<Fp8<1, 128>, 2> = device.zeros(x.shape())?;
+//! let mut b: Tensor<Fp8<128, 128>, 2> = device.zeros(w.shape())?;
+//! let mut c: Tensor<bf16, 2> = device.zeros([4, 8])?;
+//! quantize(&x, &mut a)?;
+//! quantize(&w, &mut b)?;
+//! matmul(&a, &b, &mut c)?;
+//! assert_eq!(c.to_vec()?, [bf16::from_f32(256.0); 4 * 8]);
+//! # Ok::<(), zellige::Error>(())
+//! ```
+
+mod matmul;
+mod quantize;
+
+pub use matmul::{gemm, matmul, matmul_with, tiling_for};
+pub use quantize::{dequantize, quantize};
