@@ -1,7 +1,7 @@
 //! Finding, opening and timing devices.
 
 use anyhow::{Result, ensure};
-use zellige_runtime::{Device, Error};
+use zellige::{Device, Error};
 
 use crate::Suite;
 

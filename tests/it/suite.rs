@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Failed, Trial};
-use zellige_runtime::Device;
+use zellige::Device;
 
 /// The tests to run. Each is named after its function: `module::function`.
 pub struct Suite {
@@ -29,10 +29,19 @@ impl Suite {
         &mut self,
         test: T,
     ) {
+        self.named_on_each_device(name::<T>(), test);
+    }
+
+    /// [`Self::on_each_device`] for a closure, which has no name of its own.
+    pub fn named_on_each_device(
+        &mut self,
+        name: &str,
+        test: impl Fn(&Device) -> Result<()> + Copy + Send + 'static,
+    ) {
         let is_required = std::env::var_os("ZELLIGE_REQUIRE_GPU").is_some();
         for (kind, device) in [("cpu", Ok(Device::cpu())), ("gpu", self.gpu.clone())] {
             let is_ignored = device.is_err() && !is_required;
-            let trial = Trial::test(format!("{}::{kind}", name::<T>()), move || {
+            let trial = Trial::test(format!("{name}::{kind}"), move || {
                 let device = device?;
                 test(&device).and_then(|()| Ok(device.synchronize()?)).map_err(failure)
             });
@@ -56,7 +65,7 @@ fn find_gpu() -> Result<Device, String> {
     Err(format!("no GPU is usable and selected{}", reason.unwrap_or_default()))
 }
 
-/// The path of the function whose type is `T`, without the crate's name.
+/// The path of the function whose type is `T`, from this crate's root.
 fn name<T>() -> &'static str {
     let path = std::any::type_name::<T>();
     path.split_once("::").map_or(path, |(_, rest)| rest)

@@ -1,0 +1,104 @@
+//! Operands for matrix products, and the check of a product against plain `f64` loops.
+
+use anyhow::{Result, ensure};
+use zellige::prelude::*;
+
+use crate::matrix::{Layout, Matrix, indices, widen};
+
+/// A format whose codes are floats.
+pub trait Codes: Format<Code: Float> {}
+
+impl<F: Format<Code: Float>> Codes for F {}
+
+/// A matrix in the format `F`, on the host.
+pub struct Operand<F: Codes> {
+    pub codes: Matrix<F::Code>,
+    pub scales: Option<Matrix<f32>>,
+}
+
+impl<F: Codes> Operand<F> {
+    /// Normal codes under scales that differ enough for a wrong one to show.
+    pub fn random(shape: [usize; 2], seed: u64) -> Self {
+        let scales = F::INFO.scaling.map(|scaling| {
+            Matrix::<f32>::random(scaling.scales_shape(shape), 0.5, !seed).map(f32::exp2)
+        });
+        Self { codes: Matrix::random(shape, 4.0, seed), scales }
+    }
+
+    /// The operand on `device`, with its codes and its scales in these layouts.
+    pub fn upload(&self, device: &Device, [codes, scales]: [Layout; 2]) -> Result<Tensor<F, 2>> {
+        let codes = self.codes.upload(device, codes)?.arrays()?.0.clone();
+        let scales = match &self.scales {
+            Some(matrix) => Some(matrix.upload(device, scales)?.arrays()?.0.clone()),
+            None => None,
+        };
+        Ok(Tensor::from_arrays(codes, scales)?)
+    }
+
+    /// Each code times its scale, in `f32`.
+    pub fn values(&self) -> Matrix<f32> {
+        let [rows, columns] = F::INFO.scaling.map_or([1, 1], |scaling| scaling.block);
+        Matrix::from_fn(self.codes.shape, |[i, j]| {
+            let scale = self.scales.as_ref().map_or(1.0, |scales| scales[[i / rows, j / columns]]);
+            widen(self.codes[[i, j]]) * scale
+        })
+    }
+}
+
+/// What `a · bᵀ` should be.
+pub struct Product {
+    pub exact: Matrix<f64>,
+    /// The length of each row of `a` and of `b`. Two of them bound the sum of an element's terms.
+    norms: [Vec<f64>; 2],
+}
+
+impl Product {
+    pub fn of(a: &Matrix<f32>, b: &Matrix<f32>) -> Self {
+        let (a, b) = (a.map(f64::from), b.map(f64::from));
+        let exact = Matrix::from_fn([a.shape[0], b.shape[0]], |[i, j]| inner(a.row(i), b.row(j)));
+        let norms = |x: &Matrix<f64>| {
+            (0..x.shape[0]).map(|row| inner(x.row(row), x.row(row)).sqrt()).collect()
+        };
+        Self { exact, norms: [norms(&a), norms(&b)] }
+    }
+
+    /// Checks `c`, a product of codes in the format `F`, and its guard bytes.
+    pub fn check<F: Format, C: Float>(&self, c: &Tensor<C, 2>) -> Result<()> {
+        // Hopper's tensor cores keep about 14 bits of a sum of 8-bit products.
+        let is_coarse = c.device()?.target().is_some() && F::INFO.code.bits() == 8;
+        let summing = if is_coarse { 4e-4 } else { 4e-6 };
+        let rounding = match C::DTYPE {
+            dtype if dtype == bf16::DTYPE => 1.0 / 256.0,
+            dtype if dtype == f16::DTYPE => 1.0 / 2048.0,
+            _ => 0.0,
+        };
+        let c = Matrix::download(c)?;
+        ensure!(c.shape == self.exact.shape, "{:?} is not {:?}", c.shape, self.exact.shape);
+        let is_right = |[i, j]: [usize; 2]| {
+            let (found, exact) = (f64::from(widen(c[[i, j]])), self.exact[[i, j]]);
+            let tolerance = summing * self.norms[0][i] * self.norms[1][j] + rounding * exact.abs();
+            (found - exact).abs() <= tolerance || found.is_nan() && exact.is_nan()
+        };
+        let wrong: Vec<_> = indices(c.shape).filter(|&at| !is_right(at)).collect();
+        let describe = |&at: &[usize; 2]| format!("{at:?} is {:?}, not {}", c[at], self.exact[at]);
+        ensure!(
+            wrong.is_empty(),
+            "{} elements of {:?} are wrong, from {} to {}",
+            wrong.len(),
+            c.shape,
+            describe(&wrong[0]),
+            describe(&wrong[wrong.len() - 1]),
+        );
+        Ok(())
+    }
+}
+
+/// Tests are built without optimisation, where this runs many times as fast as iterators do.
+fn inner(x: &[f64], y: &[f64]) -> f64 {
+    let (mut sum, mut k, length) = (0.0, 0, x.len());
+    while k < length {
+        sum += x[k] * y[k];
+        k += 1;
+    }
+    sum
+}
