@@ -65,6 +65,7 @@ pub fn register(suite: &mut Suite) {
     register_tilings(suite);
     register_hints(suite);
     suite.on_each_device(matches_torchao);
+    suite.on_each_device(scale_blocks_turn_with_a_transposed_view);
     suite.on_each_device(multiplies_a_layer_of_gpt2);
     suite.on_each_device(a_long_fp8_sum_keeps_its_small_terms);
     suite.on_each_device(alignment_comes_from_the_real_address);
@@ -99,6 +100,9 @@ fn register_sizes(suite: &mut Suite) {
     // 13 by 23 tiles: each of 132 blocks takes two or three, and its stages wrap round among them.
     let many = Case { sizes: [771, 1413, 131], ..Case::tiled([64, 64, 128]) };
     many.add::<Rows, Blocks, bf16>(suite, "sizes::more_tiles_than_blocks");
+    // 12 by 12 tiles, which a launch pairs up unasked.
+    let even = Case { sizes: [707, 709, 19], ..Case::tiled([64, 64, 64]) };
+    even.add::<bf16, bf16, f32>(suite, "sizes::even_tiles_in_two_waves");
 }
 
 fn register_layouts(suite: &mut Suite) {
@@ -162,6 +166,16 @@ fn matches_torchao(device: &Device) -> Result<()> {
     }
     check(device, golden::<128, 128>("b")?, "exact.1x128_128x128")?;
     check(device, golden::<1, 128>("b")?, "exact.1x128_1x128")
+}
+
+fn scale_blocks_turn_with_a_transposed_view(device: &Device) -> Result<()> {
+    let a = Operand::<Fp8<128, 1>>::random([259, 67], 1);
+    let b = Operand::<Blocks>::random([259, 131], 2);
+    let product = Product::of(&a.values().transposed(), &b.values().transposed());
+    let (a, b) = (a.upload(device, [Layout::ROWS; 2])?, b.upload(device, [Layout::ROWS; 2])?);
+    let mut c = Layout::ROWS.output::<f32>(device, [131, 67])?;
+    matmul(&a.t(), &b.t(), &mut c.t_mut())?;
+    product.check::<Blocks, _>(&c.t())
 }
 
 fn multiplies_a_layer_of_gpt2(device: &Device) -> Result<()> {
