@@ -42,7 +42,7 @@ pub struct TensorMap {
     pub buffer: Buffer,
     /// Its axes, innermost first, each with the extent of the box that one copy moves.
     pub axes: Vec<(TensorMapAxis, u32)>,
-    /// The swizzle of shared memory, as the width of a row: 32, 64 or 128 bytes.
+    /// The swizzle of shared memory, as the width of a row: 32, 64 or 128 bytes, or 0 for none.
     pub swizzle_bytes: u32,
 }
 

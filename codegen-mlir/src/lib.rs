@@ -1,10 +1,31 @@
 //! Zellige's compiler: from tile IR to GPU code. It needs no GPU, and knows no kernel.
+//!
+//! `passes` makes every decision on our own IR, asking a `machine` what the target can do. `emit`
+//! writes the decisions down as MLIR, and `mlir` lowers that to assembly.
 
 mod abi;
+#[cfg(feature = "mlir")]
+mod analysis;
+#[cfg(feature = "mlir")]
+mod compile;
+#[cfg(feature = "mlir")]
+mod emit;
+#[cfg(feature = "mlir")]
+mod layout;
+#[cfg(feature = "mlir")]
+mod machine;
+#[cfg(feature = "mlir")]
+mod mlir;
+#[cfg(feature = "mlir")]
+mod passes;
 mod plan;
+#[cfg(feature = "mlir")]
+mod report;
 mod target;
 
 pub use abi::{Launch, Param, TensorMap, TensorMapAxis, TensorMapGeometry};
+#[cfg(feature = "mlir")]
+pub use compile::{compile, mlir, schedule};
 pub use plan::Plan;
 pub use target::{Target, UnknownTarget};
 
@@ -26,24 +47,4 @@ pub struct Compiled {
     pub launch: Launch,
     /// What the compiler decided, by source line.
     pub plan: Plan,
-}
-
-/// Compiles `kernel` to the target's assembly.
-#[cfg(feature = "mlir")]
-pub fn compile(
-    kernel: &zellige_dsl::ir::Kernel,
-    _: Target,
-    _: Options,
-) -> Result<Compiled, zellige_dsl::ir::KernelError> {
-    Err(kernel.error(kernel.position, "no back end yet"))
-}
-
-/// The MLIR that [`compile`] lowers, as text.
-#[cfg(feature = "mlir")]
-pub fn mlir(
-    kernel: &zellige_dsl::ir::Kernel,
-    _: Target,
-    _: Options,
-) -> Result<String, zellige_dsl::ir::KernelError> {
-    Err(kernel.error(kernel.position, "no back end yet"))
 }

@@ -1,11 +1,24 @@
 //! The plan: what the compiler decided, by source line.
 
-/// A report of the compiler's decisions. Its `Display` form is the report.
-#[derive(Clone, Debug)]
-pub struct Plan(String);
+use std::fmt;
 
-impl std::fmt::Display for Plan {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
+/// A report of the compiler's decisions: instructions, layouts, stages, shared memory, and why a
+/// fast path was not taken. Its `Display` form is the report, which is for people and may change.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// What holds for the whole kernel.
+    pub(crate) summary: Vec<String>,
+    /// A source line, as `file:line`, and what was decided for it; in program order.
+    pub(crate) lines: Vec<(String, String)>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.summary.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        for decisions in self.lines.chunk_by(|(place, _), (next, _)| place == next) {
+            writeln!(f, "{}", decisions[0].0)?;
+            decisions.iter().try_for_each(|(_, decision)| writeln!(f, "  {decision}"))?;
+        }
+        Ok(())
     }
 }

@@ -10,12 +10,15 @@ mod launch;
 mod matmul;
 mod matrix;
 mod memory;
+#[cfg(feature = "jit")]
+mod offline;
 mod product;
 mod quantize;
 mod suite;
 
 use std::process::ExitCode;
 
+use libtest_mimic::Arguments;
 use suite::Suite;
 
 fn main() -> ExitCode {
@@ -26,5 +29,20 @@ fn main() -> ExitCode {
     formats::register(&mut suite);
     quantize::register(&mut suite);
     matmul::register(&mut suite);
-    suite.run()
+    #[cfg(feature = "jit")]
+    offline::register(&mut suite);
+    let arguments = Arguments::from_args();
+    let passed = suite.run(&arguments) & what_the_cpu_ran_assembles(arguments);
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// A second round of tests, made of the kernels that the first one launched.
+fn what_the_cpu_ran_assembles(arguments: Arguments) -> bool {
+    #[cfg(feature = "jit")]
+    if !arguments.list && !arguments.exact {
+        let mut suite = Suite::new();
+        offline::register_what_the_cpu_ran(&mut suite);
+        return suite.run(&Arguments { filter: None, ..arguments });
+    }
+    true
 }

@@ -1,7 +1,5 @@
 //! The test harness. Unlike Rust's own, it can decide at run time that a test is skipped.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
 use libtest_mimic::{Arguments, Failed, Trial};
 use zellige::Device;
@@ -20,7 +18,23 @@ impl Suite {
 
     /// Adds a test that needs no device, or picks its own.
     pub fn plain<T: FnOnce() -> Result<()> + Send + 'static>(&mut self, test: T) {
-        self.trials.push(Trial::test(name::<T>(), || test().map_err(failure)));
+        self.named(name::<T>(), test);
+    }
+
+    /// [`Self::plain`] for a closure, which has no name of its own.
+    pub fn named(&mut self, name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.trials.push(Trial::test(name, || test().map_err(failure)));
+    }
+
+    /// Adds a test that is ignored unless `ZELLIGE_PTXAS` is set.
+    #[cfg(feature = "jit")]
+    pub fn named_with_ptxas(
+        &mut self,
+        name: &str,
+        test: impl FnOnce() -> Result<()> + Send + 'static,
+    ) {
+        let trial = Trial::test(name, || test().map_err(failure));
+        self.trials.push(trial.with_ignored_flag(std::env::var_os("ZELLIGE_PTXAS").is_none()));
     }
 
     /// Adds a test twice, as `NAME::cpu` and `NAME::gpu`. Without a GPU the second is ignored, or
@@ -49,9 +63,9 @@ impl Suite {
         }
     }
 
-    /// Runs the tests that the command line selects.
-    pub fn run(self) -> ExitCode {
-        libtest_mimic::run(&Arguments::from_args(), self.trials).exit_code()
+    /// Runs the tests that `arguments` select, and tells whether they passed.
+    pub fn run(self, arguments: &Arguments) -> bool {
+        !libtest_mimic::run(arguments, self.trials).has_failed()
     }
 }
 

@@ -1,0 +1,197 @@
+//! Questions about a kernel that several passes ask.
+
+use std::collections::{HashMap, HashSet};
+
+use zellige_dsl::ir::{Access, Block, BufferClass, Definition, Inst, Kernel, Op, Value};
+
+use crate::layout::power_of_two_factor;
+
+/// How often each value is read, by instructions and by yields.
+pub fn use_counts(kernel: &Kernel) -> HashMap<Value, usize> {
+    let mut counts = HashMap::new();
+    for inst in kernel.walk(kernel.body) {
+        for value in reads(kernel, inst) {
+            *counts.entry(value).or_default() += 1;
+        }
+    }
+    counts
+}
+
+/// The operands of `inst`, and what its own blocks yield.
+pub fn reads(kernel: &Kernel, inst: Inst) -> Vec<Value> {
+    let yields =
+        kernel[inst].op.blocks().into_iter().flat_map(|b| kernel[b].yields.iter().copied());
+    kernel[inst].op.operands().into_iter().chain(yields).collect()
+}
+
+/// The operands that decide whether and how often the blocks of `op` run.
+fn controls(op: &Op) -> Vec<Value> {
+    match *op {
+        Op::For { start, end, .. } => vec![start, end],
+        _ => op.operands(),
+    }
+}
+
+/// The tree of blocks, seen from below.
+pub struct Nesting {
+    homes: HashMap<Inst, Block>,
+    owners: HashMap<Block, Inst>,
+}
+
+impl Nesting {
+    pub fn of(kernel: &Kernel) -> Self {
+        let owned =
+            |inst: Inst| kernel[inst].op.blocks().into_iter().map(move |block| (block, inst));
+        let owners: HashMap<_, _> = kernel.walk(kernel.body).into_iter().flat_map(owned).collect();
+        let blocks = owners.keys().copied().chain([kernel.body]);
+        let homes =
+            blocks.flat_map(|b| kernel[b].insts.iter().map(move |&inst| (inst, b))).collect();
+        Self { homes, owners }
+    }
+
+    /// The block in which `inst` stands.
+    pub fn home(&self, inst: Inst) -> Block {
+        self.homes[&inst]
+    }
+
+    /// The loop or branch that holds `block`, which is not the kernel's body.
+    pub fn owner(&self, block: Block) -> Inst {
+        self.owners[&block]
+    }
+
+    /// The loops and branches around `inst`, innermost first.
+    pub fn ancestors(&self, inst: Inst) -> impl Iterator<Item = Inst> {
+        let parent = |inst: &Inst| self.owners.get(&self.home(*inst)).copied();
+        std::iter::successors(parent(&inst), parent)
+    }
+
+    /// The innermost grid around `inst`.
+    pub fn grid(&self, kernel: &Kernel, inst: Inst) -> Option<Inst> {
+        self.ancestors(inst).find(|&outer| matches!(kernel[outer].op, Op::Grid { .. }))
+    }
+
+    /// The sequential loops around `inst`, innermost first.
+    pub fn loops(&self, kernel: &Kernel, inst: Inst) -> impl Iterator<Item = Inst> {
+        self.ancestors(inst).filter(|&outer| matches!(kernel[outer].op, Op::For { .. }))
+    }
+}
+
+/// The backward slice of some instructions: all that must run for them to run.
+pub struct Liveness {
+    insts: HashSet<Inst>,
+    values: HashSet<Value>,
+}
+
+impl Liveness {
+    /// The slice of `roots`. Instructions for which `reads_operands` fails need only be reached.
+    pub fn of(
+        kernel: &Kernel,
+        roots: impl IntoIterator<Item = Inst>,
+        reads_operands: impl Fn(Inst) -> bool,
+    ) -> Self {
+        let nesting = Nesting::of(kernel);
+        let mut live = Self { insts: HashSet::new(), values: HashSet::new() };
+        let (mut insts, mut values): (Vec<_>, Vec<Value>) =
+            (roots.into_iter().collect(), Vec::new());
+        loop {
+            if let Some(inst) = insts.pop() {
+                if live.insts.insert(inst) {
+                    insts.extend(nesting.ancestors(inst).next());
+                    values.extend(
+                        controls(&kernel[inst].op).into_iter().filter(|_| reads_operands(inst)),
+                    );
+                }
+            } else if let Some(value) = values.pop() {
+                if live.values.insert(value) {
+                    let inst = match kernel.definition(value) {
+                        Definition::Result(inst) => inst,
+                        Definition::Param(block) => nesting.owner(block),
+                    };
+                    insts.push(inst);
+                    let mut carried = kernel.carried(inst).into_iter();
+                    if let Some(variable) =
+                        carried.find(|c| c.result == value || c.param == Some(value))
+                    {
+                        values.extend(variable.sources.into_iter().chain([variable.result]));
+                    }
+                }
+            } else {
+                return live;
+            }
+        }
+    }
+
+    pub fn has_inst(&self, inst: Inst) -> bool {
+        self.insts.contains(&inst)
+    }
+
+    pub fn has_value(&self, value: Value) -> bool {
+        self.values.contains(&value)
+    }
+}
+
+/// The forward slice of some values: all that depends on them, through data or through control.
+pub struct Dependence {
+    values: HashSet<Value>,
+}
+
+impl Dependence {
+    pub fn on(kernel: &Kernel, seeds: impl IntoIterator<Item = Value>) -> Self {
+        let mut slice = Self { values: seeds.into_iter().collect() };
+        let insts = kernel.walk(kernel.body);
+        loop {
+            let known = slice.values.len();
+            for &inst in &insts {
+                if slice.steers(kernel, inst) {
+                    let params =
+                        kernel[inst].op.blocks().into_iter().flat_map(|b| &kernel[b].params);
+                    slice.values.extend(kernel[inst].results.iter().chain(params));
+                }
+                for variable in kernel.carried(inst) {
+                    if variable.sources.iter().any(|source| slice.values.contains(source)) {
+                        slice.values.extend(variable.param.into_iter().chain([variable.result]));
+                    }
+                }
+            }
+            if slice.values.len() == known {
+                return slice;
+            }
+        }
+    }
+
+    /// Whether the seeds affect the operands of `inst`; of a loop, its bounds.
+    pub fn steers(&self, kernel: &Kernel, inst: Inst) -> bool {
+        controls(&kernel[inst].op).iter().any(|operand| self.values.contains(operand))
+    }
+
+    /// Whether the seeds affect if, or how often, `inst` runs.
+    pub fn gates(&self, kernel: &Kernel, nesting: &Nesting, inst: Inst) -> bool {
+        nesting.ancestors(inst).any(|outer| self.steers(kernel, outer))
+    }
+}
+
+/// The axis of the tile along which the neighbours of `access` are adjacent in memory.
+pub fn contiguous_axis(kernel: &Kernel, access: &Access) -> Option<usize> {
+    let axis = access.axes[kernel[access.buffer].class.unit_axis?];
+    axis.tile_axis.filter(|_| axis.is_dense())
+}
+
+/// The longest aligned run along [`contiguous_axis`] that one instruction can move, because it is
+/// aligned in memory, and in bounds or out of them as a whole.
+pub fn vector_length(kernel: &Kernel, access: &Access, shape: &[usize]) -> usize {
+    let class = kernel[access.buffer].class;
+    let (Some(unit), Some(tile_axis), true) =
+        (class.unit_axis, contiguous_axis(kernel, access), class.aligned)
+    else {
+        return 1;
+    };
+    let axis = access.axes[unit];
+    let edges = match axis.window {
+        Some(window) => vec![axis.start, window.offset, window.extent],
+        None if class.whole_vectors => vec![axis.start],
+        None => return 1,
+    };
+    let widest =
+        power_of_two_factor(shape[tile_axis], BufferClass::ALIGNMENT / class.dtype.bytes());
+    edges.into_iter().fold(widest, |length, edge| kernel.facts(edge).common_multiple(length))
+}

@@ -1,0 +1,213 @@
+//! The instructions that a target supplies to the emitter.
+//!
+//! Shared addresses are `i32` byte offsets from the start of the block's shared memory, global
+//! addresses are `i64`, and a *word* is an `i32` of packed elements.
+
+use zellige_dsl::ir::UnaryOp;
+use zellige_dsl::number::DType;
+
+use crate::layout::SharedLayout;
+use crate::machine::Mma;
+use crate::mlir::{Builder, Ssa};
+use crate::{Launch, Target};
+
+/// How a target appears in MLIR.
+pub struct Dialect {
+    pub name: &'static str,
+    /// The attribute of the `gpu.module` that selects the chip.
+    pub target_attribute: &'static str,
+    /// The passes that lower the dialect's operations.
+    pub passes: &'static str,
+}
+
+impl Target {
+    pub(crate) fn dialect(self) -> Dialect {
+        match self {
+            Target::Sm90a => super::nvidia::SM_90A,
+        }
+    }
+
+    pub(super) fn isa<'c>(self, builder: &'c Builder<'c>) -> impl Isa<'c> + 'c {
+        match self {
+            Target::Sm90a => super::nvidia::Nvidia::new(builder),
+        }
+    }
+}
+
+/// All that the emitter needs of a target.
+pub trait Isa<'c>: Threads<'c> + Numbers<'c> + Memory<'c> + Copies<'c> + Matrices<'c> {}
+
+impl<'c, T: Threads<'c> + Numbers<'c> + Memory<'c> + Copies<'c> + Matrices<'c>> Isa<'c> for T {}
+
+/// Who a thread is, and how threads meet.
+pub trait Threads<'c> {
+    /// The attributes that make a function the entry point of `launch`.
+    fn entry_attributes(&self, launch: &Launch) -> Vec<(&'static str, String)>;
+
+    /// The attributes of a parameter that is a tensor map.
+    fn tensor_map_attributes(&self) -> &'static str;
+
+    fn thread_index(&self) -> Ssa<'c>;
+
+    fn block_index(&self) -> Ssa<'c>;
+
+    fn block_count(&self) -> Ssa<'c>;
+
+    /// `word`, of which the assembler is told that all lanes have the same.
+    fn uniform(&self, word: Ssa<'c>) -> Ssa<'c>;
+
+    /// The `word` of the lane whose number differs from this one's by the bits of `mask`.
+    fn shuffle_xor(&self, word: Ssa<'c>, mask: usize) -> Ssa<'c>;
+
+    /// True in one lane of the warp, always the same.
+    fn elect(&self) -> Ssa<'c>;
+
+    fn sync_warp(&self);
+
+    /// A barrier among the block's first `threads` threads.
+    fn sync_consumers(&self, threads: usize);
+
+    /// A barrier among all the threads of the block, or of its cluster.
+    fn sync_all(&self, cluster: bool);
+
+    /// Moves registers from the producer's warps to the consumers', who then have `consumer_registers`.
+    fn trade_registers(&self, is_producer: bool, consumer_warps: usize, consumer_registers: usize);
+}
+
+/// Arithmetic that LLVM has no portable form of.
+pub trait Numbers<'c> {
+    /// The hardware's approximation of `op`, one of those that the IR allows to be inexact.
+    fn approximate(&self, op: UnaryOp, x: Ssa<'c>) -> Ssa<'c>;
+
+    /// Two `f32` as the 16 bits of two saturated 8-bit floats, the first one lowest.
+    fn to_fp8_pair(&self, dtype: DType, pair: [Ssa<'c>; 2]) -> Ssa<'c>;
+
+    /// The inverse, as a vector of two `f32`.
+    fn widen_fp8_pair(&self, dtype: DType, bits: Ssa<'c>) -> Ssa<'c>;
+}
+
+/// Ordinary accesses to global memory, of up to 16 bytes. Fewer than 4 are the low end of a word.
+pub trait Memory<'c> {
+    /// The words at `address` if it is `valid`, else `fill`.
+    fn load(
+        &self,
+        address: Ssa<'c>,
+        valid: Ssa<'c>,
+        fill: &[Ssa<'c>],
+        bytes: usize,
+        read_only: bool,
+    ) -> Vec<Ssa<'c>>;
+
+    fn store(&self, address: Ssa<'c>, valid: Ssa<'c>, words: &[Ssa<'c>], bytes: usize);
+}
+
+/// Asynchronous copies, and the barriers in shared memory that report on them.
+///
+/// A barrier's *phase* flips once it has had all its arrivals and all the bytes that it expects.
+pub trait Copies<'c> {
+    fn init_barrier(&self, barrier: Ssa<'c>, arrivals: usize);
+
+    /// Makes new barriers visible to copy engines and to the cluster.
+    fn publish_barriers(&self);
+
+    /// Waits until the barrier's phase is no longer `phase`.
+    fn wait(&self, barrier: Ssa<'c>, phase: Ssa<'c>);
+
+    /// Arrives at the barrier: in this block, or in the given one of the cluster.
+    fn arrive(&self, barrier: Ssa<'c>, block: Option<Ssa<'c>>);
+
+    /// Arrives, and makes the barrier wait for `bytes` more.
+    fn arrive_expecting(&self, barrier: Ssa<'c>, bytes: usize);
+
+    /// Starts a copy of `bytes` for this lane: of zeros, unless the source is `valid`.
+    fn copy(&self, shared: Ssa<'c>, global: Ssa<'c>, valid: Ssa<'c>, bytes: usize);
+
+    /// Arrives once this lane's copies have landed.
+    fn arrive_after_copies(&self, barrier: Ssa<'c>);
+
+    fn prefetch_tensor_map(&self, map: Ssa<'c>);
+
+    /// Starts a copy of the box at `corner`: with `multicast`, to both blocks of the cluster.
+    fn bulk_load(
+        &self,
+        map: Ssa<'c>,
+        corner: &[Ssa<'c>],
+        shared: Ssa<'c>,
+        barrier: Ssa<'c>,
+        multicast: bool,
+    );
+
+    fn bulk_store(&self, map: Ssa<'c>, corner: &[Ssa<'c>], shared: Ssa<'c>);
+
+    /// Waits until at most `pending` of this thread's bulk stores still read shared memory.
+    fn await_bulk_reads(&self, pending: usize);
+
+    /// Orders this thread's bulk stores and its ordinary accesses to global memory.
+    fn fence_bulk_stores(&self);
+
+    /// Makes this thread's writes to shared memory visible to copy engines and matrix instructions.
+    fn publish_shared(&self);
+}
+
+/// An operand of a matrix instruction in shared memory.
+#[derive(Clone, Copy)]
+pub struct SharedOperand<'c, 'a> {
+    pub layout: &'a SharedLayout,
+    pub start: Ssa<'c>,
+    /// The first element that the instruction reads.
+    pub corner: [usize; 2],
+}
+
+/// The left operand of a matrix instruction.
+pub enum LeftOperand<'c, 'a> {
+    Shared(SharedOperand<'c, 'a>),
+    /// In the order of [`Mma::a_fragment`].
+    Words(Vec<Ssa<'c>>),
+}
+
+/// Asynchronous matrix instructions. A thread must not touch their registers until they finish.
+pub trait Matrices<'c> {
+    /// Opens a group of instructions, after which their registers are the hardware's.
+    fn begin_group(&self);
+
+    /// `a · b`, added to `sum` if it `accumulates`. Either way the result takes `sum`'s registers.
+    fn multiply(
+        &self,
+        mma: &Mma,
+        warp: Ssa<'c>,
+        operands: (&LeftOperand<'c, '_>, SharedOperand<'c, '_>),
+        sum: &[Ssa<'c>],
+        accumulates: bool,
+    ) -> Vec<Ssa<'c>>;
+
+    fn commit_group(&self);
+
+    /// Waits until at most `pending` groups are unfinished.
+    fn await_groups(&self, pending: usize);
+
+    /// A 32-bit register, whose definition and uses LLVM cannot move across this point.
+    fn pin(&self, register: Ssa<'c>) -> Ssa<'c>;
+
+    /// Writes 16 rows by 16 columns of 16-bit sums, whose `words` are in the order of
+    /// [`Mma::sum_fragment`]. `address_of` gives the shared address of a row and column of them.
+    fn store_fragment(
+        &self,
+        lane: Ssa<'c>,
+        words: &[Ssa<'c>],
+        address_of: &mut dyn FnMut([Ssa<'c>; 2]) -> Ssa<'c>,
+    );
+}
+
+/// The symbol of the block's dynamic shared memory.
+pub const SHARED_MEMORY: &str = "shared_memory";
+
+/// A pointer to the byte at `offset` of shared memory.
+pub fn shared_pointer<'c>(b: &'c Builder<'c>, offset: Ssa<'c>) -> Ssa<'c> {
+    let pointer = b.ty("!llvm.ptr<3>");
+    let symbol = format!("@{SHARED_MEMORY}");
+    let start = b.op("llvm.mlir.addressof").attribute("global_name", &symbol).result(pointer);
+    // The least i32 marks an index that is an operand.
+    let indices = format!("array<i32: {}>", i32::MIN);
+    let op = b.op("llvm.getelementptr").operands(&[start, offset]).attribute("elem_type", "i8");
+    op.attribute("rawConstantIndices", &indices).result(pointer)
+}

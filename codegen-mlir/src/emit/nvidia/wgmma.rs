@@ -1,0 +1,115 @@
+//! Hopper's warpgroup matrix instructions.
+//!
+//! They are inline PTX because MLIR 22's `nvvm.wgmma.mma_async` takes no operand from registers.
+
+use super::{GROUP_WARPS, Nvidia, register_list, tied_constraints};
+use crate::emit::isa::{LeftOperand, Matrices, SharedOperand, shared_pointer};
+use crate::layout::SharedLayout;
+use crate::machine::{Mma, Side};
+use crate::mlir::Ssa;
+
+/// The rows of one instruction.
+const GROUP_ROWS: usize = 64;
+
+impl<'c> Nvidia<'c> {
+    /// The descriptor of `operand`. Its distances count units of 16 bytes:
+    ///
+    /// ```text
+    /// bit 0    the address
+    /// bit 16   from one strip to the next; read only if the operand is transposed
+    /// bit 32   from one period of 8 rows to the next
+    /// bit 62   the swizzle: 1, 2 or 3 for 128, 64 or 32 bytes
+    /// ```
+    fn descriptor(&self, operand: SharedOperand<'c, '_>) -> Ssa<'c> {
+        let SharedOperand { layout, start, corner } = operand;
+        let swizzle = 8 - layout.row_bytes().ilog2() as usize;
+        let high = (swizzle << 30) | (SharedLayout::SWIZZLE_ROWS * layout.row_bytes() / 16);
+        // In a cluster, the upper bits of an address name the block.
+        let window = self.shared_address(self.b.i32(0)) & 0x3ffff;
+        let fields = ((layout.strip_bytes() / 16) << 16) + layout.offset_of(&corner) / 16;
+        let low = (window + start) / 16 + fields;
+        // LLVM would widen the sum, and put 64-bit additions between the instructions.
+        let text = format!("mov.b64 $0, {{$1, {high}}};");
+        self.b.assembly(&text, "=l,r", &[low], &[self.b.int_ty(64)], true)[0]
+    }
+}
+
+impl<'c> Matrices<'c> for Nvidia<'c> {
+    fn begin_group(&self) {
+        self.b.op("nvvm.wgmma.fence.aligned").emit();
+    }
+
+    fn multiply(
+        &self,
+        mma: &Mma,
+        warp: Ssa<'c>,
+        (a, b): (&LeftOperand<'c, '_>, SharedOperand<'c, '_>),
+        sum: &[Ssa<'c>],
+        accumulates: bool,
+    ) -> Vec<Ssa<'c>> {
+        let transposed = |side: Side, operand: &SharedOperand<'_, '_>| {
+            format!(", {}", u8::from(operand.layout.inner() != side.depth_axis()))
+        };
+        let first = 2 * sum.len();
+        let (a_operands, a_text, a_constraints, a_flag) = match a {
+            LeftOperand::Shared(a) => {
+                let start = a.start + warp / GROUP_WARPS * a.layout.offset_of(&[GROUP_ROWS, 0]);
+                let descriptor = self.descriptor(SharedOperand { start, ..*a });
+                (vec![descriptor], format!("${first}"), ",l".to_owned(), transposed(Side::A, a))
+            }
+            LeftOperand::Words(words) => (
+                words.clone(),
+                register_list(first, words.len()),
+                ",r".repeat(words.len()),
+                String::new(),
+            ),
+        };
+        let flags = if mma.dtypes[0].bits() == 16 {
+            a_flag + &transposed(Side::B, &b)
+        } else {
+            String::new()
+        };
+        let ([_, n, k], [a_type, b_type]) = (mma.shape, mma.dtypes);
+        let text = format!(
+            "wgmma.mma_async.sync.aligned.m{GROUP_ROWS}n{n}k{k}.f32.{a_type}.{b_type} \
+             {}, {a_text}, ${}, {}, 1, 1{flags};",
+            register_list(0, sum.len()),
+            first + a_operands.len(),
+            u8::from(accumulates),
+        );
+        let constraints = format!("{}{a_constraints},l", tied_constraints('f', sum.len()));
+        let operands = [sum, &a_operands, &[self.descriptor(b)]].concat();
+        self.b.assembly(&text, &constraints, &operands, &vec![sum[0].ty(); sum.len()], false)
+    }
+
+    fn commit_group(&self) {
+        self.b.op("nvvm.wgmma.commit.group.sync.aligned").emit();
+    }
+
+    fn await_groups(&self, pending: usize) {
+        self.b
+            .op("nvvm.wgmma.wait.group.sync.aligned")
+            .attribute("group", &format!("{pending} : i64"))
+            .emit();
+    }
+
+    fn pin(&self, register: Ssa<'c>) -> Ssa<'c> {
+        let constraints = if register.ty() == self.b.ty("f32") { "=f,0" } else { "=r,0" };
+        self.b.assembly("", constraints, &[register], &[register.ty()], false)[0]
+    }
+
+    fn store_fragment(
+        &self,
+        lane: Ssa<'c>,
+        words: &[Ssa<'c>],
+        address_of: &mut dyn FnMut([Ssa<'c>; 2]) -> Ssa<'c>,
+    ) {
+        // Each lane names one row of one of the four 8x8 blocks.
+        let pointer = shared_pointer(self.b, address_of([lane % 16, lane / 16 * 8]));
+        (self.b.op("nvvm.stmatrix").operands(&[pointer]).operands(words))
+            .attribute("layout", "#nvvm.mma_layout<row>")
+            .attribute("shape", "#nvvm.ld_st_matrix_shape<m = 8, n = 8>")
+            .attribute("eltType", "#nvvm.ld_st_matrix_elt_type<b16>")
+            .emit();
+    }
+}

@@ -1,0 +1,148 @@
+//! The protocol of a ring of stages.
+//!
+//! Each stage has two barriers. The producer waits on `empty` and has its copies complete `full`;
+//! the consumers wait on `full`, and each of their warps arrives at `empty` when it has read the
+//! stage. A barrier flips once a lap, so each role counts its laps modulo two.
+
+use zellige_dsl::ir::Value;
+
+use super::global::Vectors;
+use super::{Emitter, Held};
+use crate::mlir::{Ssa, Variable};
+use crate::passes::allocate::Span;
+use crate::passes::pairs::PAIR;
+use crate::passes::transfers::Engine;
+
+/// One role's place in one ring.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'c> {
+    stage: Variable<'c>,
+    lap: Variable<'c>,
+    /// A stage that is passed but not yet released, or [`NO_STAGE`].
+    kept: Variable<'c>,
+}
+
+const NO_STAGE: usize = u32::MAX as usize;
+
+fn item<'c>(span: Span, index: Ssa<'c>) -> Ssa<'c> {
+    index * span.stride + span.start
+}
+
+impl<'c> Emitter<'c, '_> {
+    pub(super) fn init_rings(&self) {
+        let (decisions, warps) = (self.decisions, self.decisions.layouts.team.warps);
+        for (ring, memory) in decisions.rings.rings.iter().zip(&decisions.allocation.rings) {
+            let writers = usize::from(ring.bulk_bytes > 0) + ring.copying_lanes;
+            let readers = warps * if ring.multicast { PAIR } else { 1 };
+            for stage in (0..memory.stages).map(|stage| self.b.i32(stage)) {
+                self.isa.init_barrier(item(memory.full, stage), writers);
+                self.isa.init_barrier(item(memory.empty, stage), readers);
+            }
+        }
+        self.isa.publish_barriers();
+    }
+
+    pub(super) fn start_rings(&mut self) {
+        let variable = |initial| self.b.variable(self.b.i32(initial));
+        let cursor = |_| Cursor { stage: variable(0), lap: variable(0), kept: variable(NO_STAGE) };
+        self.cursors = self.decisions.rings.rings.iter().map(cursor).collect();
+    }
+
+    fn advance(&self, ring: usize) {
+        let Cursor { stage, lap, .. } = self.cursors[ring];
+        let wraps = stage.get().equals(self.decisions.allocation.rings[ring].stages - 1);
+        stage.set(wraps.select(self.b.i32(0), stage.get() + 1));
+        lap.set(lap.get() ^ wraps.to_bits(32));
+    }
+
+    pub(super) fn fill(&mut self, batch: usize) {
+        let (b, decisions) = (self.b, self.decisions);
+        let batch = &decisions.rings.batches[batch];
+        let (ring, memory) =
+            (&decisions.rings.rings[batch.ring], &decisions.allocation.rings[batch.ring]);
+        let Cursor { stage, lap, .. } = self.cursors[batch.ring];
+        let (stage, lap) = (stage.get(), lap.get());
+        let full = item(memory.full, stage);
+        let loads = batch.loads.iter().zip(&memory.slots).map(|(load, &slot)| {
+            let access = decisions.kernel[*load].op.access().expect("a batch holds loads");
+            (access, &decisions.transfers.prefetches[load], slot)
+        });
+
+        // In the first lap this waits for the lap before, which counts as over.
+        self.isa.wait(item(memory.empty, stage), lap ^ 1);
+        if ring.bulk_bytes > 0 {
+            b.when(self.isa.elect(), || {
+                self.isa.arrive_expecting(full, ring.bulk_bytes);
+                for (access, prefetch, slot) in loads.clone() {
+                    self.bulk_load(access, prefetch, item(slot, stage), full);
+                }
+            });
+        }
+        for (access, prefetch, slot) in loads {
+            if let Engine::Lanes { vector } = prefetch.engine {
+                self.copy_by_lanes(
+                    &Vectors { access, layout: &prefetch.layout, length: vector },
+                    item(slot, stage),
+                );
+            }
+        }
+        if ring.copying_lanes > 0 {
+            b.when(self.lane.below(ring.copying_lanes), || self.isa.arrive_after_copies(full));
+        }
+        self.advance(batch.ring);
+    }
+
+    fn copy_by_lanes(&mut self, vectors: &Vectors<'_>, start: Ssa<'c>) {
+        let (b, lanes) = (self.b, self.decisions.layouts.team.lanes);
+        b.repeat([self.lane, b.i32(vectors.count()), b.i32(lanes)], |index| {
+            let (address, valid, offset) = self.locate_vector(vectors, index);
+            self.isa.copy(start + offset, address, valid, vectors.bytes_each());
+        });
+    }
+
+    pub(super) fn acquire(&self, ring: usize) {
+        let Cursor { stage, lap, .. } = self.cursors[ring];
+        self.isa.wait(item(self.decisions.allocation.rings[ring].full, stage.get()), lap.get());
+    }
+
+    /// Defines `tile` from its slot of the acquired stage.
+    pub(super) fn take_from_ring(&mut self, tile: Value, ring: usize, slot: usize) {
+        let decisions = self.decisions;
+        let start =
+            item(decisions.allocation.rings[ring].slots[slot], self.cursors[ring].stage.get());
+        match decisions.layouts.registers(tile) {
+            Some(layout) => {
+                let shared = &decisions.rings.rings[ring].slots[slot];
+                self.define(tile, self.gather(self.kernel.ty(tile).dtype, layout, shared, start));
+            }
+            None => drop(self.values.insert(tile, Held::Shared(start))),
+        }
+    }
+
+    /// Tells the producers that this warp has read `stage`, if `condition` holds.
+    fn free(&self, ring: usize, stage: Ssa<'c>, condition: Ssa<'c>) {
+        let empty = item(self.decisions.allocation.rings[ring].empty, stage);
+        let multicast = self.decisions.rings.rings[ring].multicast;
+        self.isa.sync_warp();
+        // Lane i tells block i.
+        let speaks = self.lane.below(if multicast { PAIR } else { 1 });
+        self.b.when(speaks & condition, || self.isa.arrive(empty, multicast.then_some(self.lane)));
+    }
+
+    pub(super) fn release(&self, ring: usize) {
+        self.free(ring, self.cursors[ring].stage.get(), self.b.bool(true));
+        self.advance(ring);
+    }
+
+    pub(super) fn release_kept(&self, ring: usize) {
+        let kept = self.cursors[ring].kept;
+        self.free(ring, kept.get(), kept.get().compare("ne", NO_STAGE));
+        kept.set(self.b.i32(NO_STAGE));
+    }
+
+    pub(super) fn keep(&self, ring: usize) {
+        self.release_kept(ring);
+        self.cursors[ring].kept.set(self.cursors[ring].stage.get());
+        self.advance(ring);
+    }
+}

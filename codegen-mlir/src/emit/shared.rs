@@ -1,0 +1,232 @@
+//! Tiles on their way through shared memory: changes of layout, and reductions across threads.
+
+use std::collections::HashMap;
+
+use melior::ir::Type;
+use zellige_dsl::ir::{self, BinaryOp, BufferClass, Inst, Value, eval};
+use zellige_dsl::number::DType;
+
+use super::isa::shared_pointer;
+use super::registers::{is_inside, runs};
+use super::{Emitter, Held};
+use crate::layout::{Layout, SharedLayout};
+use crate::mlir::Ssa;
+use crate::passes::allocate::exchanged_elements;
+
+/// A thread's addresses in a shared tile, as moves from one place in it.
+pub(super) struct Addresses<'c, 'a> {
+    layout: &'a SharedLayout,
+    start: Ssa<'c>,
+    from: [Ssa<'c>; 2],
+    bent: HashMap<[usize; 2], Ssa<'c>>,
+}
+
+impl<'c, 'a> Addresses<'c, 'a> {
+    pub(super) fn new(layout: &'a SharedLayout, start: Ssa<'c>, from: &[Ssa<'c>]) -> Self {
+        Self {
+            layout,
+            start,
+            from: layout.row_and_column(start.like(0), from),
+            bent: HashMap::new(),
+        }
+    }
+
+    pub(super) fn at(&mut self, offset: &[usize]) -> Ssa<'c> {
+        let (bent, bytes) = self.layout.split_move(self.layout.row_and_column(0, offset));
+        let moved = || self.start + self.layout.offset([0, 1].map(|i| self.from[i] + bent[i]));
+        *self.bent.entry(bent).or_insert_with(moved) + bytes
+    }
+}
+
+/// A thread's vectors of a tile that is in `layout` and in `shared`.
+fn vectors(layout: &Layout, shared: &SharedLayout) -> Vec<(Vec<usize>, Vec<usize>)> {
+    let widest = BufferClass::ALIGNMENT / shared.element_bytes();
+    let length = if layout.shape().is_empty() { 1 } else { layout.run(shared.inner()).min(widest) };
+    runs(layout, shared.inner(), length)
+}
+
+impl<'c> Emitter<'c, '_> {
+    /// The type that moves `bytes` at once, and the bits of it that each word fills.
+    fn vector_type(&self, bytes: usize) -> (Type<'c>, u32) {
+        match bytes {
+            ..=4 => (self.b.int_ty(8 * bytes as u32), 8 * bytes as u32),
+            _ => (Type::vector(&[bytes as u64 / 4], self.b.int_ty(32)), 32),
+        }
+    }
+
+    pub(super) fn store_shared(&self, address: Ssa<'c>, words: &[Ssa<'c>], bytes: usize) {
+        let (ty, bits) = self.vector_type(bytes);
+        let vector =
+            Ssa::join(&words.iter().map(|word| word.to_bits(bits)).collect::<Vec<_>>(), ty);
+        let op = self.b.op("llvm.store").operands(&[vector, shared_pointer(self.b, address)]);
+        op.attribute("alignment", &format!("{bytes} : i64")).emit();
+    }
+
+    /// `count` elements from `address` on.
+    pub(super) fn load_shared(&self, address: Ssa<'c>, dtype: DType, count: usize) -> Vec<Ssa<'c>> {
+        let bytes = count * dtype.bytes();
+        let (ty, bits) = self.vector_type(bytes);
+        let op = self.b.op("llvm.load").operands(&[shared_pointer(self.b, address)]);
+        let vector = op.attribute("alignment", &format!("{bytes} : i64")).result(ty);
+        self.unpack(dtype, &vector.split(bytes.div_ceil(4), self.b.int_ty(bits)), count)
+    }
+
+    fn scatter(
+        &self,
+        tile: &[Ssa<'c>],
+        dtype: DType,
+        layout: &Layout,
+        shared: &SharedLayout,
+        start: Ssa<'c>,
+    ) {
+        let origin = self.origin(layout);
+        let mut addresses = Addresses::new(shared, start, &origin);
+        for (offset, registers) in vectors(layout, shared) {
+            let elements: Vec<_> = registers.iter().map(|&register| tile[register]).collect();
+            let (address, words) = (addresses.at(&offset), self.pack(dtype, &elements));
+            let store = || self.store_shared(address, &words, elements.len() * dtype.bytes());
+            match is_inside(layout, &origin, &offset) {
+                Some(inside) => self.b.when(inside, store),
+                None => store(),
+            }
+        }
+    }
+
+    pub(super) fn gather(
+        &self,
+        dtype: DType,
+        layout: &Layout,
+        shared: &SharedLayout,
+        start: Ssa<'c>,
+    ) -> Vec<Ssa<'c>> {
+        let origin = self.origin(layout);
+        let mut addresses = Addresses::new(shared, start, &origin);
+        let mut tile = vec![start; layout.registers()];
+        for (offset, registers) in vectors(layout, shared) {
+            let address = addresses.at(&offset);
+            let address = is_inside(layout, &origin, &offset)
+                .map_or(address, |inside| inside.select(address, start));
+            for (&register, element) in
+                registers.iter().zip(self.load_shared(address, dtype, registers.len()))
+            {
+                tile[register] = element;
+            }
+        }
+        tile
+    }
+
+    /// Has `write` fill the shared memory of `value`, between its old readers and its new ones.
+    pub(super) fn write_shared_tile(
+        &mut self,
+        value: Value,
+        write: impl FnOnce(&mut Self, Ssa<'c>),
+    ) -> Ssa<'c> {
+        let start = self.b.i32(self.decisions.allocation.tiles[&value].start);
+        self.sync_consumers();
+        write(self, start);
+        self.isa.publish_shared();
+        self.sync_consumers();
+        start
+    }
+
+    /// The same elements, in row-major order, in another layout.
+    fn exchange(&self, tile: &[Ssa<'c>], dtype: DType, from: &Layout, to: &Layout) -> Vec<Ssa<'c>> {
+        let start = self.b.i32(self.decisions.allocation.scratch.start);
+        let arrange = |layout: &Layout| {
+            let (ty, last) =
+                (ir::Type::new(dtype, layout.shape()), layout.shape().len().saturating_sub(1));
+            // Under a swizzle, the place of an element depends on the shape.
+            let columns = ty.shape.last().filter(|_| from.shape() == to.shape());
+            let swizzled = columns.and_then(|&columns| SharedLayout::swizzled(&ty, last, columns));
+            swizzled.unwrap_or_else(|| SharedLayout::plain(&ty, last))
+        };
+        self.sync_consumers();
+        self.scatter(tile, dtype, from, &arrange(from), start);
+        self.sync_consumers();
+        self.gather(dtype, to, &arrange(to), start)
+    }
+
+    /// A `Copy` or `Reshape` of `x`.
+    pub(super) fn relocate(&mut self, inst: Inst, x: Value) {
+        let (result, layouts) = (self.kernel.result(inst), &self.decisions.layouts);
+        let dtype = self.kernel.ty(x).dtype;
+        if let Some(shared) = layouts.shared(result) {
+            let (tile, layout) = (self.tile(x), self.layout(x));
+            let start = self.write_shared_tile(result, |emitter, start| {
+                emitter.scatter(&tile, dtype, layout, shared, start)
+            });
+            self.values.insert(result, Held::Shared(start));
+            return;
+        }
+        let tile = match layouts.shared(x) {
+            Some(shared) => self.gather(dtype, self.layout(result), shared, self.shared_start(x)),
+            None if exchanged_elements(self.kernel, layouts, inst).is_none() => self.tile(x),
+            None => {
+                let tile = self.tile(x);
+                self.exchange(&tile, dtype, self.layout(x), self.layout(result))
+            }
+        };
+        self.define(result, tile);
+    }
+
+    /// Folds a thread's own registers, then the lanes of a warp, then the warps.
+    pub(super) fn reduce(&mut self, inst: Inst, op: BinaryOp, x: Value, axis: usize) {
+        let (layout, dtype) = (self.layout(x), self.kernel.ty(x).dtype);
+        let tile = self.tile(x);
+        let mut folded = self.fold_registers(op, dtype, &tile, layout, axis);
+
+        let mut weight = 1;
+        for digit in layout.lanes() {
+            for bit in (0..digit.radix.ilog2()).filter(|_| digit.axis == Some(axis)) {
+                for element in &mut folded {
+                    let words = self.pack(dtype, &[*element]).into_iter();
+                    let theirs: Vec<_> =
+                        words.map(|word| self.isa.shuffle_xor(word, weight << bit)).collect();
+                    *element = self.binary(op, dtype, *element, self.unpack(dtype, &theirs, 1)[0]);
+                }
+            }
+            weight *= digit.radix;
+        }
+
+        let partials = layout.partials(axis);
+        if partials.shape()[axis] > 1 {
+            let all_partials = layout.collapsed(axis).resized(partials.shape());
+            let tile = self.exchange(&folded, dtype, &partials, &all_partials);
+            folded = self.fold_registers(op, dtype, &tile, &all_partials, axis);
+        }
+        self.define(self.kernel.result(inst), folded);
+    }
+
+    fn fold_registers(
+        &self,
+        op: BinaryOp,
+        dtype: DType,
+        tile: &[Ssa<'c>],
+        layout: &Layout,
+        axis: usize,
+    ) -> Vec<Ssa<'c>> {
+        let (origin, collapsed) = (self.origin(layout), layout.collapsed(axis));
+        let identity = self.literal(dtype, eval::identity(op, dtype));
+        let mut lines = vec![Vec::new(); collapsed.registers()];
+        for (mut offset, &element) in layout.offsets().zip(tile) {
+            let element = is_inside(layout, &origin, &offset)
+                .map_or(element, |inside| inside.select(element, identity));
+            offset[axis] = 0;
+            lines[collapsed.register_at(&offset)].push(element);
+        }
+        lines.iter().map(|line| self.fold_tree(op, dtype, line)).collect()
+    }
+
+    /// A tree has no long chain of dependent instructions.
+    fn fold_tree(&self, op: BinaryOp, dtype: DType, elements: &[Ssa<'c>]) -> Ssa<'c> {
+        match elements.split_at(elements.len() / 2) {
+            ([], single) => single[0],
+            (left, right) => self.binary(
+                op,
+                dtype,
+                self.fold_tree(op, dtype, left),
+                self.fold_tree(op, dtype, right),
+            ),
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Tiles spread over the registers of a block's threads.
+//!
+//! A thread's lane and warp numbers are written in mixed radix, and each digit moves the thread
+//! along one axis of the tile, or along none, so that threads hold copies. That places the thread's
+//! *origin*. Its registers take whatever the digits leave: the gaps below, between and above them.
+//! Every thread thus holds the same *offsets* from its origin, in row-major order, and two layouts
+//! with the same digits are the same layout.
+//!
+//! With lanes `4@1*2 8@0*1` (4 along axis 1 in strides of 2, then 8 along axis 0), a tile of 16 by
+//! 16 has the offsets {0, 8} by {0, 1, 8, 9}, and these lanes hold its first rows:
+//!
+//! ```text
+//! column  0 1 2 3 4 5 6 7 8 9 ..
+//! row 0   0 0 1 1 2 2 3 3 0 0
+//! row 1   4 4 5 5 6 6 7 7 4 4
+//! ```
+//!
+//! The digits may overshoot an extent. Registers that land beyond it are *padding*: they hold
+//! anything, and whatever stores or reduces them masks them.
+
+use std::fmt;
+
+use super::{coordinates, flatten, row_major_strides};
+
+/// The threads that hold a tile together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Team {
+    /// The threads in a warp: a power of two.
+    pub lanes: usize,
+    pub warps: usize,
+}
+
+impl Team {
+    pub fn threads(self) -> usize {
+        self.lanes * self.warps
+    }
+}
+
+/// One digit of a lane or warp number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digit {
+    pub radix: usize,
+    /// The axis that it moves along. With none, threads that differ in it hold the same elements.
+    pub axis: Option<usize>,
+    /// How far each unit of it moves; 0 without an axis.
+    pub stride: usize,
+}
+
+impl Digit {
+    pub fn along(axis: usize, radix: usize, stride: usize) -> Self {
+        Self { radix, axis: Some(axis), stride }
+    }
+
+    pub fn copies(radix: usize) -> Self {
+        Self { radix, axis: None, stride: 0 }
+    }
+
+    /// The stride of the digit that would continue this one.
+    fn span(self) -> usize {
+        self.radix * self.stride
+    }
+}
+
+/// A tile's distribution over threads and registers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    shape: Vec<usize>,
+    lanes: Vec<Digit>,
+    warps: Vec<Digit>,
+    /// For each axis, the offsets that a thread holds. They follow from the rest.
+    offsets: Vec<Vec<usize>>,
+}
+
+impl Layout {
+    /// Digits come least significant first. On one axis, each one's span must divide the stride of
+    /// the next larger.
+    pub fn new(shape: &[usize], lanes: Vec<Digit>, warps: Vec<Digit>) -> Self {
+        let (lanes, warps) = (canonical(lanes, shape), canonical(warps, shape));
+        let offsets_along = |(axis, &extent): (usize, &usize)| {
+            let on_axis = || lanes.iter().chain(&warps).filter(move |d| d.axis == Some(axis));
+            (0..extent).filter(|i| on_axis().all(|d| (i / d.stride) % d.radix == 0)).collect()
+        };
+        let offsets = shape.iter().enumerate().map(offsets_along).collect();
+        Self { shape: shape.to_vec(), lanes, warps, offsets }
+    }
+
+    /// The layout for memory whose neighbours lie along `inner`: each thread holds runs of `run`
+    /// elements, and neighbouring lanes hold neighbouring runs.
+    pub fn coalesced(shape: &[usize], inner: usize, run: usize, team: Team) -> Self {
+        let mut order: Vec<_> = (0..shape.len()).rev().collect();
+        order.sort_by_key(|&axis| axis != inner);
+        let mut covered: Vec<_> =
+            (0..shape.len()).map(|a| if a == inner { run } else { 1 }).collect();
+        let mut deal = |mut count: usize, order: &[usize]| {
+            let mut digits = Vec::new();
+            for &axis in order {
+                let useful = shape[axis].div_ceil(covered[axis]).next_power_of_two();
+                let divides = |radix: &usize| count.is_multiple_of(*radix);
+                let radix = (1..=useful.min(count)).rfind(divides).unwrap_or(1);
+                digits.push(Digit::along(axis, radix, covered[axis]));
+                covered[axis] *= radix;
+                count /= radix;
+            }
+            digits.push(Digit::copies(count));
+            digits
+        };
+        let lanes = deal(team.lanes, &order);
+        // Warps take the outer axes first, so that a reduction along `inner` stays inside a warp.
+        order.reverse();
+        Self::new(shape, lanes, deal(team.warps, &order))
+    }
+
+    /// Every thread holds the whole tile. Scalars have this layout.
+    pub fn replicated(shape: &[usize], team: Team) -> Self {
+        Self::new(shape, vec![Digit::copies(team.lanes)], vec![Digit::copies(team.warps)])
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn lanes(&self) -> &[Digit] {
+        &self.lanes
+    }
+
+    pub fn warps(&self) -> &[Digit] {
+        &self.warps
+    }
+
+    fn digits_along(&self, axis: usize) -> impl Iterator<Item = &Digit> {
+        self.lanes.iter().chain(&self.warps).filter(move |digit| digit.axis == Some(axis))
+    }
+
+    /// How many offsets a thread holds along each axis.
+    pub fn register_shape(&self) -> Vec<usize> {
+        self.offsets.iter().map(Vec::len).collect()
+    }
+
+    /// How many elements a thread holds.
+    pub fn registers(&self) -> usize {
+        self.offsets.iter().map(Vec::len).product()
+    }
+
+    /// The offset of each register from its thread's origin.
+    pub fn offsets(&self) -> impl Iterator<Item = Vec<usize>> {
+        coordinates(&self.register_shape())
+            .map(|index| index.iter().zip(&self.offsets).map(|(&i, along)| along[i]).collect())
+    }
+
+    /// The register at `offset`, which must be one of [`Self::offsets`].
+    pub fn register_at(&self, offset: &[usize]) -> usize {
+        let position = |(i, along): (&usize, &Vec<usize>)| {
+            along.binary_search(i).expect("the offset belongs to this layout")
+        };
+        let index: Vec<_> = offset.iter().zip(&self.offsets).map(position).collect();
+        flatten(&index, &self.register_shape())
+    }
+
+    /// Whether some thread's element at `offset` along `axis` is padding.
+    pub fn overshoots(&self, axis: usize, offset: usize) -> bool {
+        let farthest: usize = self.digits_along(axis).map(|d| d.span() - d.stride).sum();
+        farthest + offset >= self.shape[axis]
+    }
+
+    fn is_padded(&self) -> bool {
+        let last = |axis: usize| self.offsets[axis].last().copied().unwrap_or(0);
+        (0..self.shape.len()).any(|axis| self.overshoots(axis, last(axis)))
+    }
+
+    /// The greatest power of two such that a thread holds whole, aligned runs of that many
+    /// neighbours along `axis`.
+    pub fn run(&self, axis: usize) -> usize {
+        let strides = self.digits_along(axis).map(|digit| digit.stride);
+        1 << strides.fold(self.shape[axis], |all, stride| all | stride).trailing_zeros()
+    }
+
+    /// The same threads on another shape of this rank. Where an axis shrinks to 1, this is the
+    /// layout of a reduction's result and of a broadcast's operand.
+    pub fn resized(&self, shape: &[usize]) -> Self {
+        Self::new(shape, self.lanes.clone(), self.warps.clone())
+    }
+
+    /// [`Self::resized`] to extent 1 along `axis`.
+    pub fn collapsed(&self, axis: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = 1;
+        self.resized(&shape)
+    }
+
+    /// The layout of the warps' partial results when `axis` is reduced: one element for each warp
+    /// along it.
+    pub fn partials(&self, axis: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = 1;
+        let lanes = canonical(self.lanes.clone(), &shape);
+        let mut warps = self.warps.clone();
+        for digit in warps.iter_mut().filter(|digit| digit.axis == Some(axis)) {
+            digit.stride = shape[axis];
+            shape[axis] *= digit.radix;
+        }
+        Self::new(&shape, lanes, warps)
+    }
+
+    /// The same elements in the same threads, after axis `order[i]` has become axis `i`.
+    pub fn permuted(&self, order: &[usize]) -> Self {
+        let shape: Vec<_> = order.iter().map(|&axis| self.shape[axis]).collect();
+        self.with_axes(&shape, |axis| order.iter().position(|&old| old == axis))
+    }
+
+    fn with_axes(&self, shape: &[usize], new_axis: impl Fn(usize) -> Option<usize>) -> Self {
+        let renamed = |digits: &[Digit]| {
+            digits.iter().map(|&d| Digit { axis: d.axis.and_then(&new_axis), ..d }).collect()
+        };
+        Self::new(shape, renamed(&self.lanes), renamed(&self.warps))
+    }
+
+    /// The same elements in the same registers, under another shape, if that is a layout.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let long_axes = |shape: &[usize]| -> (Vec<usize>, Vec<usize>) {
+            shape.iter().copied().enumerate().filter(|&(_, extent)| extent > 1).unzip()
+        };
+        let ((old_axes, old_extents), (new_axes, new_extents)) =
+            (long_axes(&self.shape), long_axes(shape));
+        if old_extents == new_extents {
+            let new_axis = |axis| old_axes.iter().position(|&old| old == axis).map(|i| new_axes[i]);
+            return Some(self.with_axes(shape, new_axis));
+        }
+        if self.is_padded() {
+            return None;
+        }
+        let old_strides = row_major_strides(&self.shape);
+        let recut = |digits: &[Digit]| {
+            let pieces = digits.iter().map(|&digit| match digit.axis {
+                Some(axis) => cut_along_axes(digit.radix, digit.stride * old_strides[axis], shape),
+                None => Some(vec![digit]),
+            });
+            pieces.collect::<Option<Vec<_>>>().map(|pieces| pieces.concat())
+        };
+        Some(Self::new(shape, recut(&self.lanes)?, recut(&self.warps)?))
+    }
+
+    /// The layout of a tile with one element for each `factor` of this one's along `axis`, in which
+    /// each thread holds those that its own elements fall under.
+    pub fn coarsened(&self, axis: usize, factor: usize) -> Option<Self> {
+        let mut coarse = self.shape.clone();
+        coarse[axis] /= factor;
+        let mut split = coarse.clone();
+        split.insert(axis + 1, factor);
+        self.reshaped(&split)?.collapsed(axis + 1).reshaped(&coarse)
+    }
+}
+
+/// Drops digits that do nothing, turns those beyond the tile into copies, and joins neighbours.
+fn canonical(digits: Vec<Digit>, shape: &[usize]) -> Vec<Digit> {
+    let mut joined: Vec<Digit> = Vec::new();
+    for digit in digits.into_iter().filter(|digit| digit.radix > 1) {
+        let is_inside = digit.axis.is_some_and(|axis| digit.stride < shape[axis]);
+        let digit = if is_inside { digit } else { Digit::copies(digit.radix) };
+        match joined.last_mut() {
+            Some(last) if last.axis == digit.axis && last.span() == digit.stride => {
+                last.radix *= digit.radix;
+            }
+            _ => joined.push(digit),
+        }
+    }
+    joined
+}
+
+/// A digit of the row-major index, as digits along the axes of `shape` that it runs through.
+fn cut_along_axes(mut radix: usize, mut stride: usize, shape: &[usize]) -> Option<Vec<Digit>> {
+    let mut pieces = Vec::new();
+    for (axis, unit) in row_major_strides(shape).into_iter().enumerate().rev() {
+        let end = unit * shape[axis];
+        if radix == 1 || stride >= end {
+            continue;
+        }
+        let here = radix.min(end / stride);
+        let fits = stride.is_multiple_of(unit) && end.is_multiple_of(stride * here);
+        if !fits || !radix.is_multiple_of(here) {
+            return None;
+        }
+        pieces.push(Digit::along(axis, here, stride / unit));
+        (radix, stride) = (radix / here, stride * here);
+    }
+    Some(pieces)
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} a thread", self.registers())?;
+        for (name, digits) in [("lanes", &self.lanes), ("warps", &self.warps)] {
+            if !digits.is_empty() {
+                write!(f, ", {name}")?;
+            }
+            for digit in digits {
+                match digit.axis {
+                    Some(axis) => write!(f, " {}@{axis}*{}", digit.radix, digit.stride)?,
+                    None => write!(f, " {}@-", digit.radix)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

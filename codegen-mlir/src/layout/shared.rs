@@ -1,0 +1,156 @@
+//! Tiles in shared memory.
+//!
+//! One axis is *inner*: its neighbours are adjacent. The other axes, in row-major order, number the
+//! *rows*. A swizzled layout cuts the inner axis into *strips* of 32, 64 or 128 bytes and stores
+//! one whole strip after another. Inside a strip, the number of each 16-byte unit is XORed with the
+//! number of its 128-byte line, so that eight rows of one column lie in eight different banks:
+//!
+//! ```text
+//! row 0   0 1 2 3 4 5 6 7
+//! row 1   1 0 3 2 5 4 7 6
+//! row 2   2 3 0 1 6 7 4 5
+//! ```
+
+use std::fmt;
+use std::ops::{Add, BitXor, Div, Mul, Rem};
+
+use zellige_dsl::ir::Type;
+
+use super::power_of_two_factor;
+
+const UNIT_BYTES: usize = 16;
+const LINE_BYTES: usize = 128;
+
+/// A tile's arrangement in shared memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SharedLayout {
+    shape: Vec<usize>,
+    element_bytes: usize,
+    inner: usize,
+    swizzle_bytes: Option<usize>,
+}
+
+impl SharedLayout {
+    /// The swizzle repeats after this many rows.
+    pub const SWIZZLE_ROWS: usize = 8;
+
+    /// Dense rows along `inner`. A scalar is one row of one element.
+    pub fn plain(ty: &Type, inner: usize) -> Self {
+        Self {
+            shape: ty.shape.clone(),
+            element_bytes: ty.dtype.bytes(),
+            inner,
+            swizzle_bytes: None,
+        }
+    }
+
+    /// The widest strips that divide `granule` elements, which in turn divide the inner axis.
+    /// `None` if there are none, or the rows do not come in whole periods of the swizzle.
+    pub fn swizzled(ty: &Type, inner: usize, granule: usize) -> Option<Self> {
+        let plain = Self::plain(ty, inner);
+        let width = power_of_two_factor(granule * plain.element_bytes, LINE_BYTES);
+        (width > UNIT_BYTES && plain.rows().is_multiple_of(Self::SWIZZLE_ROWS))
+            .then_some(Self { swizzle_bytes: Some(width), ..plain })
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn inner(&self) -> usize {
+        self.inner
+    }
+
+    pub fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    pub fn swizzle_bytes(&self) -> Option<usize> {
+        self.swizzle_bytes
+    }
+
+    fn columns(&self) -> usize {
+        self.shape.get(self.inner).copied().unwrap_or(1)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.shape.iter().product::<usize>() / self.columns()
+    }
+
+    /// The elements in one row of a strip. Without a swizzle, the tile is one strip.
+    pub fn strip_columns(&self) -> usize {
+        self.swizzle_bytes.map_or(self.columns(), |width| width / self.element_bytes)
+    }
+
+    /// The distance from one row to the next.
+    pub fn row_bytes(&self) -> usize {
+        self.strip_columns() * self.element_bytes
+    }
+
+    /// The distance from one strip to the next.
+    pub fn strip_bytes(&self) -> usize {
+        self.rows() * self.row_bytes()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows() * self.columns() * self.element_bytes
+    }
+
+    /// Hardware swizzles by address, so a tile must start where the pattern does.
+    pub fn alignment(&self) -> usize {
+        self.swizzle_bytes.map_or(LINE_BYTES, |width| Self::SWIZZLE_ROWS * width)
+    }
+
+    /// The row and column of `coordinate`, in numbers that are known now or at run time.
+    pub fn row_and_column<N: Arithmetic>(&self, zero: N, coordinate: &[N]) -> [N; 2] {
+        let outer =
+            coordinate.iter().zip(&self.shape).enumerate().filter(|(a, _)| *a != self.inner);
+        let row = outer.fold(zero, |row, (_, (&i, &extent))| row * extent + i);
+        [row, coordinate.get(self.inner).copied().unwrap_or(zero)]
+    }
+
+    /// The distance in bytes from the tile's start to a row and column.
+    pub fn offset<N: Arithmetic>(&self, [row, column]: [N; 2]) -> N {
+        let Some(width) = self.swizzle_bytes else {
+            return row * self.row_bytes() + column * self.element_bytes;
+        };
+        let (strip, column) = (column / self.strip_columns(), column % self.strip_columns());
+        let twist = row / (LINE_BYTES / width) % (width / UNIT_BYTES) * UNIT_BYTES;
+        strip * self.strip_bytes() + row * width + ((column * self.element_bytes) ^ twist)
+    }
+
+    /// [`Self::offset`] of a coordinate that is known now.
+    pub fn offset_of(&self, coordinate: &[usize]) -> usize {
+        self.offset(self.row_and_column(0, coordinate))
+    }
+
+    /// Splits a move by `[rows, columns]` into a part that the swizzle bends, and bytes that simply
+    /// add to any offset. Few moves differ in the first, so few addresses need computing.
+    pub fn split_move(&self, [rows, columns]: [usize; 2]) -> ([usize; 2], usize) {
+        let bent = match self.swizzle_bytes {
+            Some(_) => [rows % Self::SWIZZLE_ROWS, columns % self.strip_columns()],
+            None => [0, 0],
+        };
+        (bent, self.offset([rows - bent[0], columns - bent[1]]))
+    }
+}
+
+/// A non-negative integer of the compiler or of the generated code, so that one formula serves both.
+pub trait Arithmetic:
+    Copy
+    + Add<Output = Self>
+    + BitXor<Output = Self>
+    + Mul<usize, Output = Self>
+    + Div<usize, Output = Self>
+    + Rem<usize, Output = Self>
+{
+}
+
+impl Arithmetic for usize {}
+
+impl fmt::Display for SharedLayout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "shared, axis {} inner", self.inner)?;
+        self.swizzle_bytes.map_or(Ok(()), |width| write!(f, ", {width}-byte swizzle"))
+    }
+}

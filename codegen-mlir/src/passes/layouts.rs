@@ -1,0 +1,450 @@
+//! Gives every value a placement, and inserts a `Copy` wherever a user needs another.
+//!
+//! 1. Matrix instructions *anchor* their results, and the loads that they read from shared memory.
+//! 2. Layouts spread: forwards as far as they go, then backwards to what is still open.
+//! 3. The largest open load or store gets a coalesced layout, which spreads in turn; and so on.
+//! 4. Each operand is brought into the placement that its user needs.
+//!
+//! Constants, iotas, broadcasts and what is computed from them alone are *fluid*: they take no
+//! layout, and are computed again in each one that is asked of them.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use zellige_dsl::ir::{
+    Access, Block, BufferClass, Definition, Inst, Kernel, KernelError, Op, Value,
+};
+
+use super::instructions::{Instructions, dots, operands};
+use super::simplify::remove_dead_code;
+use crate::analysis::{Nesting, contiguous_axis, vector_length};
+use crate::layout::{Layout, Placement, SharedLayout, Team, power_of_two_factor};
+use crate::machine::{Machine, Side};
+
+/// The most elements of one tile in one thread. Past 255 registers they spill; past this, even
+/// compiling them is slow.
+const MAX_ELEMENTS_PER_THREAD: usize = 512;
+
+/// The longest chain of operations that is worth computing again.
+const MAX_FLUID_DEPTH: usize = 32;
+
+/// The outcome of this pass.
+pub struct Layouts {
+    pub team: Team,
+    placements: HashMap<Value, Placement>,
+}
+
+impl Layouts {
+    pub fn placement(&self, value: Value) -> &Placement {
+        &self.placements[&value]
+    }
+
+    /// The layout of a value that its operation keeps in registers.
+    pub fn of(&self, value: Value) -> &Layout {
+        self.registers(value).expect("only loads and copies are placed in shared memory")
+    }
+
+    pub fn registers(&self, value: Value) -> Option<&Layout> {
+        match self.placements.get(&value)? {
+            Placement::Registers(layout) => Some(layout),
+            Placement::Shared(_) => None,
+        }
+    }
+
+    pub fn shared(&self, value: Value) -> Option<&SharedLayout> {
+        match self.placements.get(&value)? {
+            Placement::Shared(layout) => Some(layout),
+            Placement::Registers(_) => None,
+        }
+    }
+}
+
+pub fn assign(
+    kernel: &mut Kernel,
+    machine: &dyn Machine,
+    instructions: &Instructions,
+) -> Result<Layouts, KernelError> {
+    let mut pass = Pass {
+        insts: kernel.walk(kernel.body),
+        nesting: Nesting::of(kernel),
+        fluid: fluid_values(kernel),
+        layouts: Layouts { team: instructions.team, placements: HashMap::new() },
+        asked: HashSet::new(),
+        versions: HashMap::new(),
+        added: HashMap::new(),
+        kernel,
+        machine,
+        instructions,
+    };
+    pass.anchor();
+    pass.spread();
+    pass.seed_the_rest();
+    pass.reconcile();
+    let layouts = pass.layouts;
+    remove_dead_code(kernel);
+    check_register_counts(kernel, &layouts)?;
+    Ok(layouts)
+}
+
+fn fluid_values(kernel: &Kernel) -> HashSet<Value> {
+    let mut depths = HashMap::new();
+    for inst in kernel.walk(kernel.body) {
+        let op = &kernel[inst].op;
+        let depth_of =
+            |x: Value| if kernel.ty(x).is_scalar() { Some(0) } else { depths.get(&x).copied() };
+        let deepest =
+            || op.operands().into_iter().try_fold(0, |max, x| Some(depth_of(x)?.max(max)));
+        let depth = match op {
+            Op::Const(_) | Op::Iota { .. } => Some(0),
+            Op::Broadcast(x) => depth_of(*x).or(Some(0)),
+            Op::Reshape(_) | Op::Permute { .. } => deepest(),
+            _ => op.is_elementwise().then(deepest).flatten(),
+        };
+        if let Some(depth) = depth.filter(|&depth| depth < MAX_FLUID_DEPTH)
+            && !kernel.ty(kernel.result(inst)).is_scalar()
+        {
+            depths.insert(kernel.result(inst), depth + 1);
+        }
+    }
+    depths.into_keys().collect()
+}
+
+fn check_register_counts(kernel: &Kernel, layouts: &Layouts) -> Result<(), KernelError> {
+    for inst in kernel.walk(kernel.body) {
+        for &value in &kernel[inst].results {
+            let count = layouts.registers(value).map_or(0, Layout::registers);
+            if count > MAX_ELEMENTS_PER_THREAD {
+                let message = format!(
+                    "the tile {} takes {count} registers in each of {} threads, and the limit is \
+                     {MAX_ELEMENTS_PER_THREAD}; use smaller tiles",
+                    kernel.ty(value),
+                    layouts.team.threads(),
+                );
+                return Err(kernel.error(kernel[inst].position, message));
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Pass<'a> {
+    kernel: &'a mut Kernel,
+    machine: &'a dyn Machine,
+    instructions: &'a Instructions,
+    insts: Vec<Inst>,
+    nesting: Nesting,
+    fluid: HashSet<Value>,
+    layouts: Layouts,
+    /// The layouts that have been asked of fluid values.
+    asked: HashSet<(Value, Layout)>,
+    /// The stand-ins for values in other placements.
+    versions: HashMap<(Value, Placement), Value>,
+    /// The homes of the instructions that define them.
+    added: HashMap<Inst, Block>,
+}
+
+impl Pass<'_> {
+    fn shape(&self, value: Value) -> &[usize] {
+        &self.kernel.ty(value).shape
+    }
+
+    fn is_open(&self, value: Value) -> bool {
+        !self.fluid.contains(&value) && !self.layouts.placements.contains_key(&value)
+    }
+
+    fn place(&mut self, value: Value, placement: Placement) {
+        if self.is_open(value) {
+            self.layouts.placements.insert(value, placement);
+        }
+    }
+
+    fn defined_by(&self, inst: Inst) -> Vec<Value> {
+        let params = self.kernel[inst].op.blocks().into_iter().flat_map(|b| &self.kernel[b].params);
+        self.kernel[inst].results.iter().chain(params).copied().collect()
+    }
+
+    /// The access of the load that defines `value`, if one does.
+    fn loaded_from(&self, value: Value) -> Option<&Access> {
+        self.kernel.defining_op(value)?.access()
+    }
+
+    /// Runs of at most `longest` along `inner`, shortened until every thread has one.
+    fn coalesced(&self, value: Value, inner: usize, longest: usize) -> Layout {
+        let (ty, team) = (self.kernel.ty(value), self.layouts.team);
+        if ty.is_scalar() {
+            return Layout::replicated(&[], team);
+        }
+        let share = ty.elements().div_ceil(team.threads()).next_power_of_two();
+        Layout::coalesced(
+            &ty.shape,
+            inner,
+            power_of_two_factor(ty.shape[inner], longest.min(share)),
+            team,
+        )
+    }
+
+    fn default_layout(&self, value: Value) -> Layout {
+        let longest = BufferClass::ALIGNMENT / self.kernel.ty(value).dtype.bytes();
+        self.coalesced(value, self.shape(value).len().saturating_sub(1), longest)
+    }
+
+    fn layout_for_access(&self, value: Value, access: &Access) -> Layout {
+        let inner = contiguous_axis(self.kernel, access)
+            .unwrap_or(self.shape(value).len().saturating_sub(1));
+        self.coalesced(value, inner, vector_length(self.kernel, access, self.shape(value)))
+    }
+
+    /// Whether `access` is efficient enough in `layout` to save a trip through shared memory.
+    fn suits(&self, layout: &Layout, access: &Access) -> bool {
+        let is_small = layout.shape().iter().product::<usize>() <= 4 * self.layouts.team.threads();
+        let long_axis =
+            contiguous_axis(self.kernel, access).filter(|&axis| layout.shape()[axis] > 1);
+        is_small || long_axis.is_none_or(|axis| layout.lanes().iter().any(|d| d.axis == Some(axis)))
+    }
+
+    /// The placement that `inst` needs of each operand, if its result is in `result`.
+    fn needs(&self, inst: Inst, result: Option<&Layout>) -> Vec<Placement> {
+        let op = &self.kernel[inst].op;
+        let as_it_is =
+            |x: Value| self.layouts.registers(x).cloned().unwrap_or_else(|| self.default_layout(x));
+        let layout = |x: Value| match (op, result) {
+            _ if self.shape(x).is_empty() => as_it_is(x),
+            (Op::Store { access, .. }, _) => {
+                let own = self.layouts.registers(x).filter(|layout| self.suits(layout, access));
+                own.cloned().unwrap_or_else(|| self.layout_for_access(x, access))
+            }
+            (Op::Reduce { .. }, _) | (_, None) => as_it_is(x),
+            // A reshape that no layout survives goes through shared memory by itself.
+            (Op::Reshape(_), Some(result)) => {
+                result.reshaped(self.shape(x)).unwrap_or_else(|| as_it_is(x))
+            }
+            (Op::Permute { order, .. }, Some(result)) => {
+                let mut inverse: Vec<_> = (0..order.len()).collect();
+                inverse.sort_by_key(|&axis| order[axis]);
+                result.permuted(&inverse)
+            }
+            (_, Some(result)) => result.resized(self.shape(x)),
+        };
+        let Op::Dot(dot) = op else {
+            return op.operands().into_iter().map(|x| Placement::Registers(layout(x))).collect();
+        };
+        let mma = self.instructions.mma(inst);
+        let codes = operands(dot).map(|(side, codes, _)| self.operand_placement(inst, side, codes));
+        let scales = operands(dot)
+            .into_iter()
+            .filter_map(|(side, _, scales)| mma?.scales_layout(side, self.shape(scales?)));
+        codes
+            .into_iter()
+            .chain(scales.chain(dot.sum.map(layout)).map(Placement::Registers))
+            .collect()
+    }
+
+    fn operand_placement(&self, dot: Inst, side: Side, codes: Value) -> Placement {
+        let (ty, access) = (self.kernel.ty(codes), self.loaded_from(codes));
+        match self.instructions.mma(dot) {
+            None => Placement::Shared(SharedLayout::plain(ty, 1)),
+            Some(mma) if side == Side::A && access.is_none() => Placement::Registers(mma.a.clone()),
+            Some(mma) => {
+                let contiguous = access.and_then(|access| contiguous_axis(self.kernel, access));
+                Placement::Shared(self.machine.operand_layout(mma, side, ty, contiguous))
+            }
+        }
+    }
+
+    fn anchor(&mut self) {
+        for value in self.insts.iter().flat_map(|&inst| self.defined_by(inst)).collect::<Vec<_>>() {
+            if self.shape(value).is_empty() {
+                self.place(value, Placement::Registers(self.default_layout(value)));
+            }
+        }
+        for (inst, dot) in dots(self.kernel) {
+            if let Some(mma) = self.instructions.mma(inst) {
+                self.place(self.kernel.result(inst), Placement::Registers(mma.sum.clone()));
+            }
+            for (side, codes, _) in operands(&dot) {
+                if self.loaded_from(codes).is_some() {
+                    self.place(codes, self.operand_placement(inst, side, codes));
+                }
+            }
+        }
+    }
+
+    fn spread(&mut self) {
+        let mut settled = usize::MAX;
+        while settled != self.layouts.placements.len() {
+            settled = self.layouts.placements.len();
+            self.insts.clone().into_iter().for_each(|inst| self.spread_forwards(inst));
+            if settled == self.layouts.placements.len() {
+                self.insts.clone().into_iter().rev().for_each(|inst| self.spread_backwards(inst));
+            }
+        }
+    }
+
+    fn spread_forwards(&mut self, inst: Inst) {
+        for variable in self.kernel.carried(inst) {
+            // The yield comes before the initial value, so that a conversion stays outside the loop.
+            let names: Vec<_> = variable.param.into_iter().chain([variable.result]).collect();
+            let mut related = names.iter().chain(variable.sources.iter().rev());
+            if let Some(layout) = related.find_map(|&x| self.layouts.registers(x).cloned()) {
+                names
+                    .into_iter()
+                    .for_each(|name| self.place(name, Placement::Registers(layout.clone())));
+            }
+        }
+        let &[result] = &self.kernel[inst].results[..] else { return };
+        if !self.is_open(result) {
+            return;
+        }
+        let known = |x: Value| self.layouts.registers(x);
+        let layout = match &self.kernel[inst].op {
+            Op::Reshape(x) => known(*x).and_then(|layout| layout.reshaped(self.shape(result))),
+            Op::Permute { tile, order } => known(*tile).map(|layout| layout.permuted(order)),
+            Op::Reduce { tile, axis, .. } => known(*tile).map(|layout| layout.collapsed(*axis)),
+            Op::Dot(dot) => dot.sum.and_then(known).cloned(),
+            op if op.is_elementwise() => op.operands().into_iter().find_map(known).cloned(),
+            _ => None,
+        };
+        layout.into_iter().for_each(|layout| self.place(result, Placement::Registers(layout)));
+    }
+
+    fn spread_backwards(&mut self, inst: Inst) {
+        for variable in self.kernel.carried(inst) {
+            if let Some(layout) = self.layouts.registers(variable.result).cloned() {
+                variable.sources.into_iter().for_each(|source| self.ask(source, layout.clone()));
+            }
+        }
+        let op = &self.kernel[inst].op;
+        if let &[result] = &self.kernel[inst].results[..]
+            && op.blocks().is_empty()
+            && !matches!(op, Op::Reduce { .. })
+            && let Some(layout) = self.layouts.registers(result).cloned()
+        {
+            self.ask_operands(inst, Some(&layout));
+        }
+    }
+
+    fn ask_operands(&mut self, inst: Inst, result: Option<&Layout>) {
+        for (x, need) in self.kernel[inst].op.operands().into_iter().zip(self.needs(inst, result)) {
+            if let Placement::Registers(layout) = need {
+                self.ask(x, layout);
+            }
+        }
+    }
+
+    /// Gives `value` this layout, if it is open and can be produced in it.
+    fn ask(&mut self, value: Value, layout: Layout) {
+        let inst = self.kernel.defining_inst(value);
+        match inst.map(|inst| (inst, &self.kernel[inst].op)) {
+            Some((inst, _)) if self.fluid.contains(&value) => {
+                if self.asked.insert((value, layout.clone())) {
+                    self.ask_operands(inst, Some(&layout));
+                }
+            }
+            Some((_, Op::Reduce { .. })) => {}
+            Some((_, Op::Load { access, .. })) if !self.suits(&layout, access) => {}
+            _ => self.place(value, Placement::Registers(layout)),
+        }
+    }
+
+    fn seed_the_rest(&mut self) {
+        let moved = |inst: &Inst| match self.kernel[*inst].op {
+            Op::Load { .. } => Some((*inst, self.kernel.result(*inst))),
+            Op::Store { tile, .. } => Some((*inst, tile)),
+            _ => None,
+        };
+        let mut accesses: Vec<_> = self.insts.iter().filter_map(moved).collect();
+        accesses.sort_by_key(|&(_, tile)| Reverse(self.kernel.ty(tile).elements()));
+        for (inst, tile) in accesses {
+            if let Some(access) = self.kernel[inst].op.access()
+                && !self.layouts.placements.contains_key(&tile)
+            {
+                self.ask(tile, self.layout_for_access(tile, access));
+                self.spread();
+            }
+        }
+        for inst in self.insts.clone() {
+            for value in self.defined_by(inst) {
+                if self.is_open(value) {
+                    let layout = match self.kernel[inst].op {
+                        Op::Reduce { tile, axis, .. } => self.default_layout(tile).collapsed(axis),
+                        _ => self.default_layout(value),
+                    };
+                    self.place(value, Placement::Registers(layout));
+                    self.spread();
+                }
+            }
+        }
+    }
+
+    fn reconcile(&mut self) {
+        for inst in self.insts.clone() {
+            let (blocks, results) =
+                (self.kernel[inst].op.blocks(), self.kernel[inst].results.clone());
+            if blocks.is_empty() && !results.iter().any(|result| self.fluid.contains(result)) {
+                let layout =
+                    results.first().and_then(|&result| self.layouts.registers(result)).cloned();
+                self.kernel[inst].op = self.with_operands_placed(inst, layout.as_ref());
+            }
+            for (slot, variable) in self.kernel.carried(inst).into_iter().enumerate() {
+                let placement = self.layouts.placement(variable.result).clone();
+                let [first, second] =
+                    variable.sources.map(|source| self.version(source, &placement));
+                match &mut self.kernel[inst].op {
+                    Op::For { initial, .. } => initial[slot] = first,
+                    _ => self.kernel[blocks[0]].yields[slot] = first,
+                }
+                self.kernel[blocks[blocks.len() - 1]].yields[slot] = second;
+            }
+        }
+    }
+
+    fn with_operands_placed(&mut self, inst: Inst, result: Option<&Layout>) -> Op {
+        let mut op = self.kernel[inst].op.clone();
+        for (operand, need) in op.operands_mut().into_iter().zip(self.needs(inst, result)) {
+            *operand = self.version(*operand, &need);
+        }
+        op
+    }
+
+    /// `value`, or a stand-in for it, in `placement`.
+    fn version(&mut self, value: Value, placement: &Placement) -> Value {
+        if self.layouts.placements.get(&value) == Some(placement) {
+            return value;
+        }
+        let key = (value, placement.clone());
+        if let Some(&version) = self.versions.get(&key) {
+            return version;
+        }
+        let (after, op) = match (placement, self.kernel.defining_inst(value)) {
+            (Placement::Registers(layout), Some(inst)) if self.fluid.contains(&value) => {
+                (value, self.with_operands_placed(inst, Some(layout)))
+            }
+            (Placement::Shared(_), _) if self.layouts.registers(value).is_none() => {
+                let held = self.version(value, &Placement::Registers(self.default_layout(value)));
+                (held, Op::Copy(held))
+            }
+            _ => (value, Op::Copy(value)),
+        };
+        let version = self.insert_after(after, op);
+        self.layouts.placements.insert(version, placement.clone());
+        self.versions.insert(key, version);
+        version
+    }
+
+    /// Adds `op`, with the type of `value`, right after that is defined: outside its users' loops.
+    fn insert_after(&mut self, value: Value, op: Op) -> Value {
+        let (block, index, position) = match self.kernel.definition(value) {
+            Definition::Param(block) => (block, 0, self.kernel[self.nesting.owner(block)].position),
+            Definition::Result(inst) => {
+                let block =
+                    self.added.get(&inst).copied().unwrap_or_else(|| self.nesting.home(inst));
+                let earlier = self.kernel[block].insts.iter().take_while(|&&other| other != inst);
+                (block, earlier.count() + 1, self.kernel[inst].position)
+            }
+        };
+        let inst = self.kernel.append(block, op, vec![self.kernel.ty(value).clone()], position);
+        self.kernel[block].insts[index..].rotate_right(1);
+        self.added.insert(inst, block);
+        self.kernel.result(inst)
+    }
+}

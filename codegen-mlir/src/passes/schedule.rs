@@ -1,0 +1,296 @@
+//! Writes the programs of the producer and of the consumers, as steps for each block of the IR.
+//!
+//! The producer runs the backward slice of the prefetches, with its scalar loads, loops and
+//! branches. The consumers run everything else. Both walk every grid, so that they agree on which
+//! steps are their block's.
+
+use std::collections::HashMap;
+
+use zellige_dsl::ir::{Block, Inst, Kernel, Op, Value};
+
+use super::allocate::Allocation;
+use super::instructions::{Instructions, operands};
+use super::layouts::Layouts;
+use super::rings::{Batch, Rings};
+use crate::analysis::{Liveness, Nesting, reads, use_counts};
+
+/// Unrolling a loop that promotes its sums lets one step's promotion overlap the next one's set-up.
+const PROMOTING_UNROLL: usize = 4;
+
+/// The outcome of this pass.
+pub struct Schedule {
+    pub producer: Option<Program>,
+    pub consumer: Program,
+}
+
+/// What the threads of one role do.
+pub struct Program {
+    pub steps: HashMap<Block, Vec<Step>>,
+    /// What they compute, including which variables their loops carry.
+    pub live: Liveness,
+    /// The loops that are unrolled, and by how much.
+    pub unroll: HashMap<Inst, usize>,
+}
+
+/// Rings and batches are named by their indices in [`Rings`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Runs an instruction to its end.
+    Run(Inst),
+    /// Orders the block's accesses to global memory so far before those to come.
+    Fence,
+
+    /// Waits for the ring's next stage to be free, and starts a batch's copies into it.
+    Fill { batch: usize },
+    /// Waits for the ring's next stage to arrive.
+    Acquire { ring: usize },
+    /// Frees that stage.
+    Release { ring: usize },
+    /// Keeps that stage, which is still being read, and frees the one kept before.
+    Keep { ring: usize },
+    /// Frees the stage that was kept, if any.
+    ReleaseKept { ring: usize },
+
+    /// Starts the matrix instructions of a dot. If it `follows_on`, an unfinished one may still be
+    /// adding to its sum.
+    Issue { dot: Inst, follows_on: bool },
+    /// Waits until at most `pending` dots are unfinished.
+    Await { pending: usize },
+    /// Makes the result of a finished dot ready for use.
+    Collect(Value),
+}
+
+pub fn schedule(
+    kernel: &Kernel,
+    instructions: &Instructions,
+    layouts: &Layouts,
+    rings: &Rings,
+    allocation: &Allocation,
+) -> Schedule {
+    let (nesting, uses) = (Nesting::of(kernel), use_counts(kernel));
+    let pass = Pass { kernel, instructions, layouts, rings, allocation, nesting, uses };
+    Schedule {
+        producer: (!rings.batches.is_empty()).then(|| pass.producer()),
+        consumer: pass.consumer(),
+    }
+}
+
+struct Pass<'a> {
+    kernel: &'a Kernel,
+    instructions: &'a Instructions,
+    layouts: &'a Layouts,
+    rings: &'a Rings,
+    allocation: &'a Allocation,
+    nesting: Nesting,
+    uses: HashMap<Value, usize>,
+}
+
+impl Pass<'_> {
+    fn is_prefetch(&self, inst: Inst) -> bool {
+        self.rings.slot(inst).is_some()
+    }
+
+    /// The instructions for which `is_root` holds, and the grids.
+    fn roots(&self, is_root: impl Fn(Inst) -> bool) -> Vec<Inst> {
+        let insts = self.kernel.walk(self.kernel.body).into_iter();
+        insts.filter(|&i| is_root(i) || matches!(self.kernel[i].op, Op::Grid { .. })).collect()
+    }
+
+    fn program(&self, live: Liveness, steps_of: impl Fn(Block, &[Inst]) -> Vec<Step>) -> Program {
+        let kernel = self.kernel;
+        let nested = kernel.walk(kernel.body).into_iter().flat_map(|inst| kernel[inst].op.blocks());
+        let steps = nested.chain([kernel.body]).map(|block| {
+            let insts: Vec<_> =
+                kernel[block].insts.iter().copied().filter(|&i| live.has_inst(i)).collect();
+            (block, steps_of(block, &insts))
+        });
+        Program { steps: steps.collect(), live, unroll: HashMap::new() }
+    }
+
+    fn producer(&self) -> Program {
+        let live = Liveness::of(self.kernel, self.roots(|inst| self.is_prefetch(inst)), |_| true);
+        self.program(live, |block, insts| {
+            // A batch goes out at its last load, when all its places are known.
+            let step = |&inst: &Inst| {
+                let ending =
+                    self.rings.batches_in(block).find(|(_, b)| b.loads.last() == Some(&inst));
+                let fill = ending.map(|(batch, _)| Step::Fill { batch });
+                if self.is_prefetch(inst) { fill } else { Some(Step::Run(inst)) }
+            };
+            insts.iter().filter_map(step).collect()
+        })
+    }
+
+    fn consumer(&self) -> Program {
+        let kernel = self.kernel;
+        let stores = self.roots(|inst| matches!(kernel[inst].op, Op::Store { .. }));
+        let live = Liveness::of(kernel, stores, |inst| !self.is_prefetch(inst));
+        let mut program = self.program(live, |block, insts| self.consumer_steps(block, insts));
+        program.unroll = kernel
+            .walk(kernel.body)
+            .into_iter()
+            .filter_map(|i| Some((i, self.unroll(i)?)))
+            .collect();
+        program
+    }
+
+    fn consumer_steps(&self, block: Block, insts: &[Inst]) -> Vec<Step> {
+        let overlaps =
+            block != self.kernel.body && self.sums_in_flight(self.nesting.owner(block)).is_some();
+        let batches = || self.rings.batches_in(block).map(|(_, batch)| batch);
+        let last_readers: Vec<_> =
+            batches().map(|batch| (self.last_reader(batch), batch.ring)).collect();
+        let mut steps = Vec::new();
+        for &inst in insts {
+            steps.extend(
+                batches().filter(|b| b.loads[0] == inst).map(|b| Step::Acquire { ring: b.ring }),
+            );
+            steps.extend(self.needs_fence(inst).then_some(Step::Fence));
+            let finished = last_readers.iter().filter(|(reader, _)| *reader == inst && !overlaps);
+            let releases = finished.map(|&(_, ring)| Step::Release { ring });
+            if self.instructions.mma(inst).is_none() {
+                steps.push(Step::Run(inst));
+                steps.extend(self.drain(inst));
+                steps.extend(releases);
+            } else if overlaps {
+                steps.push(Step::Issue { dot: inst, follows_on: true });
+            } else {
+                steps.extend([
+                    Step::Issue { dot: inst, follows_on: false },
+                    Step::Await { pending: 0 },
+                ]);
+                steps.extend(releases);
+                steps.push(Step::Collect(self.kernel.result(inst)));
+            }
+        }
+        if overlaps {
+            let pending = steps.iter().filter(|step| matches!(step, Step::Issue { .. })).count();
+            steps.push(Step::Await { pending });
+            steps.extend(batches().map(|batch| Step::Keep { ring: batch.ring }));
+        }
+        steps
+    }
+
+    /// The last instruction of the batch's block that needs its stage.
+    fn last_reader(&self, batch: &Batch) -> Inst {
+        let kernel = self.kernel;
+        let results = batch.loads.iter().map(|&load| kernel.result(load));
+        let in_place: Vec<_> =
+            results.filter(|&tile| self.layouts.shared(tile).is_some()).collect();
+        let reads_stage = |inst: Inst| {
+            batch.loads.contains(&inst) || reads(kernel, inst).iter().any(|x| in_place.contains(x))
+        };
+        let mut insts = kernel[batch.block].insts.iter().copied();
+        let last = insts.rfind(|&inst| kernel.walk_inst(inst).into_iter().any(reads_stage));
+        last.expect("a batch's loads are in its block")
+    }
+
+    /// If `inst` is a loop whose dots can run on into its next step, their sums after it. Such dots
+    /// add in place, nothing else looks at their sums, and nothing overwrites their operands.
+    fn sums_in_flight(&self, inst: Inst) -> Option<Vec<Value>> {
+        let kernel = self.kernel;
+        let Op::For { body, .. } = kernel[inst].op else { return None };
+        let insts = &kernel[body].insts;
+        let is_straight = insts.iter().all(|&inner| kernel[inner].op.blocks().is_empty());
+        let is_deep = |(_, batch): (usize, &Batch)| self.allocation.rings[batch.ring].stages > 1;
+        if !is_straight || !self.rings.batches_in(body).all(is_deep) {
+            return None;
+        }
+        let stays = |codes: Value| {
+            let writer = kernel.defining_inst(codes).filter(|writer| insts.contains(writer));
+            self.layouts.shared(codes).is_some() && writer.is_none_or(|load| self.is_prefetch(load))
+        };
+        // The sum onto which the dot behind `value` adds.
+        let earlier_sum = |value: Value| {
+            let inner = kernel.defining_inst(value).filter(|inner| insts.contains(inner))?;
+            let (Op::Dot(dot), mma) = (&kernel[inner].op, self.instructions.mma(inner)?) else {
+                return None;
+            };
+            let runs_on =
+                mma.promotion_depth.is_none() && operands(dot).iter().all(|(_, x, _)| stays(*x));
+            dot.sum.filter(|_| runs_on)
+        };
+
+        let (mut sums, mut dots) = (Vec::new(), 0);
+        for variable in kernel.carried(inst) {
+            let chain: Vec<_> =
+                std::iter::successors(Some(variable.sources[1]), |&x| earlier_sum(x)).collect();
+            if chain.last().copied() == variable.param && chain.iter().all(|x| self.uses[x] == 1) {
+                sums.push(variable.result);
+                dots += chain.len() - 1;
+            }
+        }
+        let all_dots =
+            insts.iter().filter(|&&inner| self.instructions.mma(inner).is_some()).count();
+        (dots > 0 && dots == all_dots).then_some(sums)
+    }
+
+    /// The steps that finish what the loop `inst` leaves in flight.
+    fn drain(&self, inst: Inst) -> Vec<Step> {
+        let Some(sums) = self.sums_in_flight(inst) else { return Vec::new() };
+        let batches = self.rings.batches_in(self.kernel[inst].op.blocks()[0]);
+        let releases = batches.map(|(_, batch)| Step::ReleaseKept { ring: batch.ring });
+        let collects = sums.into_iter().map(Step::Collect);
+        [Step::Await { pending: 0 }].into_iter().chain(releases).chain(collects).collect()
+    }
+
+    fn unroll(&self, inst: Inst) -> Option<usize> {
+        let Op::For { body, .. } = self.kernel[inst].op else { return None };
+        self.rings.batches_in(body).next()?;
+        let promotes = |inner: &Inst| {
+            self.instructions.mma(*inner).is_some_and(|m| m.promotion_depth.is_some())
+        };
+        // Tile arithmetic beside the dots makes a body long enough as it is.
+        let only_moves = |inner: &Inst| {
+            let is_scalar =
+                self.kernel[*inner].results.iter().all(|&x| self.kernel.ty(x).is_scalar());
+            self.is_prefetch(*inner) || is_scalar && self.kernel[*inner].op.blocks().is_empty()
+        };
+        let is_short =
+            self.kernel[body].insts.iter().all(|inner| promotes(inner) || only_moves(inner));
+        self.kernel
+            .hints
+            .unroll
+            .or(is_short.then_some(PROMOTING_UNROLL))
+            .filter(|&factor| factor > 1)
+    }
+
+    /// Whether another thread may earlier, in the same grid step, have touched what `inst` touches,
+    /// with one of the two writing.
+    fn needs_fence(&self, inst: Inst) -> bool {
+        let (kernel, nesting) = (self.kernel, &self.nesting);
+        let Some(access) = kernel[inst].op.access().filter(|access| kernel[access.buffer].mutable)
+        else {
+            return false;
+        };
+        let is_store = |inst: Inst| matches!(kernel[inst].op, Op::Store { .. });
+        let mut is_earlier = true;
+        kernel.walk(kernel.body).into_iter().any(|other| {
+            is_earlier &= other != inst;
+            let conflicts = kernel[other].op.access().is_some_and(|a| a.buffer == access.buffer)
+                && (is_store(inst) || is_store(other))
+                && nesting.grid(kernel, other) == nesting.grid(kernel, inst);
+            let repeats = || {
+                let mut common = nesting
+                    .loops(kernel, inst)
+                    .filter(|&l| nesting.ancestors(other).any(|a| a == l));
+                common.any(|around| other != inst || !self.steps_clear(inst, around))
+            };
+            conflicts && (is_earlier || repeats())
+        })
+    }
+
+    /// Whether the loop `around` moves the store `inst` by a whole tile or more at each step.
+    fn steps_clear(&self, inst: Inst, around: Inst) -> bool {
+        let kernel = self.kernel;
+        let (Op::Store { access, tile }, Op::For { step, body, .. }) =
+            (&kernel[inst].op, &kernel[around].op)
+        else {
+            return false;
+        };
+        access.axes.iter().any(|axis| {
+            let extent = axis.tile_axis.map_or(1, |tile_axis| kernel.ty(*tile).shape[tile_axis]);
+            axis.start == kernel[*body].params[0] && axis.window.is_none() && extent <= *step
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! The compiler's decisions as text: the [`Plan`] for users, and the schedule for us.
+
+use zellige_dsl::ir::{Block, Inst, Op, Printer};
+
+use crate::Plan;
+use crate::analysis::{contiguous_axis, vector_length};
+use crate::passes::Decisions;
+use crate::passes::allocate::exchanged_elements;
+use crate::passes::instructions::Instruction;
+use crate::passes::schedule::{Program, Step};
+use crate::passes::transfers::Engine;
+
+pub fn plan(decisions: &Decisions) -> Plan {
+    let Decisions { kernel, allocation, .. } = decisions;
+    let mut roles = format!("{} warps", decisions.layouts.team.warps);
+    if decisions.schedule.producer.is_some() {
+        roles += " and a producer, persistent";
+    }
+    if decisions.transfers.pairs.is_some() {
+        roles += ", in pairs";
+    }
+    let mut summary = vec![
+        format!("kernel {} for {}: {roles}", kernel.name, decisions.target),
+        format!(
+            "shared memory: {} of {} bytes",
+            allocation.bytes,
+            decisions.machine().shared_bytes()
+        ),
+    ];
+    for (index, ring) in allocation.rings.iter().enumerate() {
+        let bytes: usize = ring.slots.iter().map(|slot| slot.stride).sum();
+        summary.push(format!("ring {index}: {} stages of {bytes} bytes", ring.stages));
+    }
+    let line = |inst: Inst| {
+        let position = kernel[inst].position;
+        Some((format!("{}:{}", position.file(), position.line()), describe(decisions, inst)?))
+    };
+    Plan { summary, lines: kernel.walk(kernel.body).into_iter().filter_map(line).collect() }
+}
+
+fn describe(decisions: &Decisions, inst: Inst) -> Option<String> {
+    let Decisions { kernel, layouts, transfers, .. } = decisions;
+    let result = || kernel.result(inst);
+    let exchanges = exchanged_elements(kernel, layouts, inst).is_some();
+    Some(match &kernel[inst].op {
+        Op::Load { access, .. } | Op::Store { access, .. } => {
+            let (verb, tile) = match kernel[inst].op {
+                Op::Store { tile, .. } => ("store", tile),
+                _ => ("load", result()),
+            };
+            let (name, ty) = (&kernel[access.buffer].name, kernel.ty(tile));
+            if ty.is_scalar() {
+                return None;
+            }
+            let way = asynchronous_way(decisions, inst).unwrap_or_else(|| {
+                let run =
+                    contiguous_axis(kernel, access).map_or(1, |axis| match layouts.shared(tile) {
+                        Some(shared) if shared.inner() != axis => 1,
+                        Some(_) => usize::MAX,
+                        None => layouts.of(tile).run(axis),
+                    });
+                let bytes = run.min(vector_length(kernel, access, &ty.shape)) * ty.dtype.bytes();
+                let reason =
+                    transfers.declined.get(&inst).map(|reason| format!(", since {reason}"));
+                format!("ordinary, {bytes} bytes at a time{}", reason.unwrap_or_default())
+            });
+            format!("{verb} {name} {ty}: {way}; {}", layouts.placement(tile))
+        }
+        Op::Dot(dot) => {
+            let way = match &decisions.instructions.dots[&inst] {
+                Instruction::Fma(reason) => format!("scalar multiply-adds, since {reason}"),
+                Instruction::Mma(mma) => {
+                    let source =
+                        if layouts.shared(dot.a).is_some() { "" } else { ", A from registers" };
+                    let promotion =
+                        mma.promotion_depth.map(|depth| format!(", promoted every {depth} of K"));
+                    format!("{}{source}{}", mma.name, promotion.unwrap_or_default())
+                }
+            };
+            format!("dot {}: {way}; {}", kernel.ty(result()), layouts.placement(result()))
+        }
+        Op::Reduce { tile, .. } => {
+            format!(
+                "reduce {}: {}",
+                kernel.ty(*tile),
+                if exchanges { "across warps" } else { "inside each warp" }
+            )
+        }
+        Op::Copy(_) | Op::Reshape(_) if exchanges || matches!(kernel[inst].op, Op::Copy(_)) => {
+            format!(
+                "move {} through shared memory; {}",
+                kernel.ty(result()),
+                layouts.placement(result())
+            )
+        }
+        Op::For { body, .. } => {
+            let consumer = &decisions.schedule.consumer;
+            let overlaps = consumer.steps[body]
+                .iter()
+                .any(|step| matches!(step, Step::Issue { follows_on: true, .. }));
+            let unroll = consumer.unroll.get(&inst).map(|factor| format!("unrolled by {factor}"));
+            let notes: Vec<_> = overlaps
+                .then(|| "its dots run on into the next step".to_owned())
+                .into_iter()
+                .chain(unroll)
+                .collect();
+            (!notes.is_empty()).then(|| format!("loop: {}", notes.join(", ")))?
+        }
+        Op::Grid { .. } => {
+            format!("grid: pairs along axis {}", transfers.pairs.as_ref()?.axes.get(&inst)?)
+        }
+        _ => return None,
+    })
+}
+
+fn asynchronous_way(decisions: &Decisions, inst: Inst) -> Option<String> {
+    let engine = decisions.machine().copy_engine();
+    if decisions.transfers.bulk_stores.contains_key(&inst) {
+        return Some(format!("{engine}, staged {} deep", decisions.allocation.staged_pieces));
+    }
+    let (ring, _) = decisions.rings.slot(inst)?;
+    Some(match decisions.transfers.prefetches[&inst].engine {
+        Engine::Bulk { multicast: true, .. } => format!("{engine} multicast into ring {ring}"),
+        Engine::Bulk { .. } => format!("{engine} into ring {ring}"),
+        Engine::Lanes { .. } => format!("asynchronous copies into ring {ring}"),
+    })
+}
+
+pub fn schedule(decisions: &Decisions) -> String {
+    let printer = Printer::new(&decisions.kernel);
+    let mut lines = Vec::new();
+    let roles = [
+        ("producer", decisions.schedule.producer.as_ref()),
+        ("consumer", Some(&decisions.schedule.consumer)),
+    ];
+    for (name, program) in roles {
+        if let Some(program) = program {
+            lines.push(name.to_owned());
+            lines.extend(steps(decisions, &printer, program, decisions.kernel.body));
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+/// The lines of `block`, indented once.
+fn steps(
+    decisions: &Decisions,
+    printer: &Printer<'_>,
+    program: &Program,
+    block: Block,
+) -> Vec<String> {
+    let kernel = &decisions.kernel;
+    let placed = |inst: Inst| match kernel[inst].results[..] {
+        [tile] if !kernel.ty(tile).is_scalar() => {
+            format!("{}  // {}", printer.inst(inst), decisions.layouts.placement(tile))
+        }
+        _ => printer.inst(inst),
+    };
+    let mut lines = Vec::new();
+    for step in &program.steps[&block] {
+        match *step {
+            Step::Run(inst) => {
+                lines.push(placed(inst));
+                for (arm, nested) in kernel[inst].op.blocks().into_iter().enumerate() {
+                    lines.extend((arm > 0).then(|| "else".to_owned()));
+                    lines.extend(steps(decisions, printer, program, nested));
+                }
+            }
+            Step::Fill { batch } => {
+                let batch = &decisions.rings.batches[batch];
+                lines.push(format!("fill ring {}", batch.ring));
+                lines.extend(batch.loads.iter().map(|&load| format!("  {}", printer.inst(load))));
+            }
+            Step::Fence => lines.push("fence".to_owned()),
+            Step::Acquire { ring } => lines.push(format!("acquire ring {ring}")),
+            Step::Release { ring } => lines.push(format!("release ring {ring}")),
+            Step::Keep { ring } => lines.push(format!("keep ring {ring}")),
+            Step::ReleaseKept { ring } => lines.push(format!("release kept ring {ring}")),
+            Step::Issue { dot, .. } => lines.push(format!("issue {}", placed(dot))),
+            Step::Await { pending } => lines.push(format!("await all but {pending}")),
+            Step::Collect(value) => lines.push(format!("collect {}", printer.value(value))),
+        }
+    }
+    let live: Vec<_> =
+        kernel[block].yields.iter().copied().filter(|&x| program.live.has_value(x)).collect();
+    lines.extend((!live.is_empty()).then(|| format!("yield {}", printer.values(&live))));
+    lines.into_iter().map(|line| format!("  {line}")).collect()
+}

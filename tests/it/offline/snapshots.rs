@@ -1,0 +1,38 @@
+//! The IR, the schedule and the plan of some kernels, against `tests/snapshots`.
+//! `UPDATE_EXPECT=1` rewrites those files.
+
+use anyhow::{Context, Result};
+use zellige::Target;
+use zellige::prelude::*;
+use zellige_codegen::Options;
+
+use super::compile;
+use super::library::{blockwise_gemm, product, quantizer};
+use crate::suite::Suite;
+
+type Launch = fn(&Device) -> zellige::Result<()>;
+
+pub fn register(suite: &mut Suite) {
+    let kernels: &[(&str, Launch)] = &[
+        ("matmul_fp8", blockwise_gemm),
+        ("matmul_bf16", |device| product::<bf16, bf16, bf16>(device, [4096; 3])),
+        ("matmul_unaligned", |device| {
+            product::<Fp8<1, 128>, Fp8<128, 128>, f32>(device, [5, 7, 103])
+        }),
+        ("quantize", quantizer::<bf16, 128>),
+    ];
+    for &(name, launch) in kernels {
+        suite.named(&format!("offline::snapshots::{name}"), move || check(name, launch));
+    }
+}
+
+fn check(name: &str, launch: Launch) -> Result<()> {
+    let variant = compile(launch)?;
+    let plan = variant.plan().context("nothing was compiled")?.to_string();
+    let options = Options { pairs: plan.contains("in pairs") };
+    let schedule = zellige_codegen::schedule(variant.ir(), Target::Sm90a, options)?;
+    let text = format!("== plan\n{plan}\n== IR\n{}\n== schedule\n{schedule}", variant.ir());
+    let path = format!("{}/tests/snapshots/{name}.txt", env!("CARGO_MANIFEST_DIR"));
+    expect_test::expect_file![path].assert_eq(&text);
+    Ok(())
+}
