@@ -52,11 +52,14 @@ pub fn matmul<A: Format, B: Format, C: Float>(
 
 /// The tiling that [`matmul`] uses. It depends on the shapes and formats alone.
 pub fn tiling_for<A: Format, B: Format>(a: &Tensor<A, 2>, b: &Tensor<B, 2>) -> Tiling {
-    choose_tiling([a.size(0), b.size(0)], A::INFO.code.bytes().max(B::INFO.code.bytes()))
+    // A scale for each column takes the registers that the widest tile needs for its sums.
+    let scales_each_column = b.format().scaling.is_some_and(|scaling| scaling.block[0] < 32);
+    let widest = if scales_each_column { 128 } else { 256 };
+    choose_tiling([a.size(0), b.size(0)], A::INFO.code.bytes().max(B::INFO.code.bytes()), widest)
 }
 
 /// The largest tile that gives every multiprocessor work, and is over half full along each side.
-fn choose_tiling([rows, columns]: [usize; 2], code_bytes: usize) -> Tiling {
+fn choose_tiling([rows, columns]: [usize; 2], code_bytes: usize, widest: usize) -> Tiling {
     /// As on an H100 SXM.
     const MULTIPROCESSORS: usize = 132;
     /// One row of swizzled shared memory.
@@ -68,7 +71,11 @@ fn choose_tiling([rows, columns]: [usize; 2], code_bytes: usize) -> Tiling {
     let has_tensor_cores = code_bytes < size_of::<f32>();
     let suits = |&[m, n]: &[usize; 2]| {
         let tiles = rows.div_ceil(m).saturating_mul(columns.div_ceil(n));
-        has_tensor_cores && tiles >= MULTIPROCESSORS && rows > m / 2 && columns > n / 2
+        has_tensor_cores
+            && n <= widest
+            && tiles >= MULTIPROCESSORS
+            && rows > m / 2
+            && columns > n / 2
     };
     let [m, n] = LARGE.into_iter().find(suits).unwrap_or(SMALLEST);
     Tiling { m, n, k: DEPTH_BYTES / code_bytes }
@@ -81,7 +88,7 @@ mod tests {
     #[test]
     fn tiles_shrink_with_the_product() {
         let sides = |shape, code_bytes| {
-            let Tiling { m, n, k } = choose_tiling(shape, code_bytes);
+            let Tiling { m, n, k } = choose_tiling(shape, code_bytes, 256);
             [m, n, k]
         };
         assert_eq!(sides([4096, 4096], 1), [128, 256, 128]);
@@ -91,5 +98,6 @@ mod tests {
         assert_eq!(sides([1024, 1280], 1), [64, 128, 128]);
         assert_eq!(sides([1, 65536], 1), [64, 64, 128]);
         assert_eq!(sides([0, 0], 1), [64, 64, 128]);
+        assert_eq!(choose_tiling([4096, 4096], 1, 128).n, 128);
     }
 }

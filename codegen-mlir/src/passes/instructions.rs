@@ -126,7 +126,7 @@ fn choose_mma(
 /// Enough warps that each thread has a few vectors of the largest tile, and never very many.
 fn warps_for_tiles(kernel: &Kernel, machine: &dyn Machine) -> usize {
     const FEW: usize = 8;
-    const MANY: usize = 64;
+    const MANY: usize = 32;
     const USUAL_WARPS: usize = 8;
     let results = kernel.walk(kernel.body).into_iter().flat_map(|inst| &kernel[inst].results);
     let largest = results.map(|&value| kernel.ty(value).elements()).max().unwrap_or(1);
