@@ -5,7 +5,9 @@
 //!
 //! ```text
 //! for k in 0..n { sum += x }
-//! (sum, ()) = for_each(range(0, n), &["sum"], (sum, ()), |k, (mut sum, ())| { sum += x; (sum, ()) })
+//!
+//! let body = |k, (mut sum, ())| ({ sum += x }, (sum, ()));
+//! (sum, ()) = for_each(range(0, n), &["sum"], (sum, ()), body);
 //! ```
 //!
 //! Every generated token has the span of the user's, or errors would point at the attribute.
@@ -57,15 +59,12 @@ impl Rewriter {
 
         let ExprForLoop { attrs, for_token, pat, expr: head, body, .. } = node;
         let span = for_token.span;
-        let State { names, value, pattern, borrow } =
-            State::new(self.scope.carried_since(mark), span);
+        let state = State::new(self.scope.carried_since(mark), span);
+        let (State { names, value, borrow, .. }, body) = (&state, state.closure(Some(pat), body));
         Some(parse_quote_spanned! {span=>
             #(#attrs)* {
                 #borrow
-                #value = ::zellige::__private::for_each(#head, #names, #value, |#pat, #pattern| {
-                    let () = #body;
-                    #value
-                });
+                #value = ::zellige::__private::for_each(#head, #names, #value, #body);
                 #borrow
             }
         })
@@ -94,23 +93,15 @@ impl Rewriter {
 
         let ExprIf { attrs, if_token, cond, then_branch, .. } = node;
         let (span, condition) = (if_token.span, bare(cond));
-        let State { names, value, pattern, borrow } =
-            State::new(self.scope.carried_since(mark), span);
-        let arms = [then_branch.to_token_stream(), otherwise.unwrap_or(quote_spanned!(span=> ()))];
-        let arms = arms.map(|arm| {
-            quote_spanned! {span=>
-                |#pattern| {
-                    #[allow(clippy::let_unit_value, clippy::diverging_sub_expression)]
-                    let __zellige_value = #arm;
-                    #[allow(unreachable_code)]
-                    (__zellige_value, #value)
-                }
-            }
-        });
+        let state = State::new(self.scope.carried_since(mark), span);
+        let then = state.closure(None, then_branch);
+        let otherwise = state.closure(None, &otherwise.unwrap_or(quote_spanned!(span=> ())));
+        let State { names, value, borrow, .. } = state;
         Some(parse_quote_spanned! {span=>
             #(#attrs)* {
                 #borrow
-                let __zellige_outcome = ::zellige::__private::branch(#condition, #names, #value, #(#arms),*);
+                let __zellige_outcome =
+                    ::zellige::__private::branch(#condition, #names, #value, #then, #otherwise);
                 #value = __zellige_outcome.1;
                 #borrow
                 __zellige_outcome.0
@@ -247,9 +238,10 @@ struct State {
     value: TokenStream,
     /// `(mut a, (mut b, ()))`.
     pattern: TokenStream,
-    /// Borrows each mutably. Before the body, this refuses a closure that has captured one and would
-    /// go on reading its old value. After it, it keeps rustc from calling the assignment unused.
+    /// Borrows each mutably. Before a body, this refuses a closure that has captured one and would
+    /// go on reading its old value. Elsewhere it keeps rustc from calling our moves unused.
     borrow: TokenStream,
+    span: Span,
 }
 
 impl State {
@@ -258,13 +250,27 @@ impl State {
             let prepend = |rest, variable| quote_spanned!(span=> (#mode #variable, #rest));
             variables.iter().rev().fold(quote_spanned!(span=> ()), prepend)
         };
-        let (names, pattern) =
-            (variables.iter().map(scope::label), nest(quote_spanned!(span=> mut)));
+        let names = variables.iter().map(scope::label);
         Self {
             names: quote_spanned!(span=> &[#(#names),*]),
             value: nest(TokenStream::new()),
-            pattern: quote_spanned!(span=> #[allow(unused_mut)] #pattern),
+            pattern: nest(quote_spanned!(span=> mut)),
             borrow: quote_spanned!(span=> #(let _ = &mut #variables;)*),
+            span,
+        }
+    }
+
+    /// A closure that takes a loop's `item` and the state, and returns `body` and the state.
+    fn closure(&self, item: Option<&Pat>, body: &impl ToTokens) -> TokenStream {
+        let (Self { value, pattern, borrow, span, .. }, item) = (self, item.into_iter());
+        quote_spanned! {*span=>
+            |#(#item,)* #pattern| {
+                #borrow
+                #[allow(clippy::let_unit_value, clippy::diverging_sub_expression)]
+                let __zellige_value = #body;
+                #[allow(unreachable_code)]
+                (__zellige_value, #value)
+            }
         }
     }
 }

@@ -47,10 +47,12 @@ pub trait OnDevice<F: Format> {
 }
 
 impl<F: Format, const R: usize> OnDevice<F> for Tensor<F, R> {
+    #[track_caller]
     fn device(&self) -> Result<Device> {
         Ok(Allocation::of(self.arrays()?.0, "self")?.device.clone())
     }
 
+    #[track_caller]
     fn to_vec(&self) -> Result<Vec<F>>
     where
         F: Number,
@@ -58,6 +60,7 @@ impl<F: Format, const R: usize> OnDevice<F> for Tensor<F, R> {
         transfer::download(self.arrays()?.0)
     }
 
+    #[track_caller]
     fn fill_bytes(&mut self, value: u8) -> Result<()> {
         let (codes, scales) = self.arrays()?;
         std::iter::once(codes).chain(scales).try_for_each(|array| transfer::fill(array, value))

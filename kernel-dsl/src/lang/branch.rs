@@ -58,8 +58,7 @@ impl<S: State, V: Carry> Branch<S, V> for Val<bool> {
         });
         let Some(first_arm) = first_arm else { return (value, state) };
 
-        let initial: Vec<_> = before.into_iter().flat_map(|variable| variable.handles).collect();
-        carry::write(state.variables(), &initial);
+        carry::write(state.variables(), &carry::handles(&before));
         let (mut value, mut state) = otherwise(state);
         let second = outcome(&mut value, &mut state);
         let results = record(|trace| {
@@ -70,7 +69,7 @@ impl<S: State, V: Carry> Branch<S, V> for Val<bool> {
 
         let mut variables = state.variables();
         variables.push(&mut value);
-        carry::write(variables, &results.unwrap_or_default());
+        carry::write(variables, &carry::settle(results, [&first, &second], &first));
         (value, state)
     }
 }

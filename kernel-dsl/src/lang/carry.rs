@@ -69,6 +69,24 @@ pub(super) fn read_all(names: &[&str], state: &mut dyn State) -> Vec<Variable> {
     variables.map(|(name, variable)| read(format!("`{name}`"), variable)).collect()
 }
 
+/// The run-time parts of `variables`, in order.
+pub(super) fn handles(variables: &[Variable]) -> Vec<Handle> {
+    variables.iter().flat_map(|variable| variable.handles.iter().copied()).collect()
+}
+
+/// The `results` of a loop or branch, except that a value on which two `states` agree is again what
+/// it is in `unchanged`. So a variable that is only read does not count as changed by a grid
+/// around it, and what is known of it stays known.
+pub(super) fn settle(
+    results: Option<Vec<Handle>>,
+    states: [&[Variable]; 2],
+    unchanged: &[Variable],
+) -> Vec<Handle> {
+    let ([first, second], unchanged) = (states.map(handles), handles(unchanged));
+    let settle = |(i, result)| if first[i] == second[i] { unchanged[i] } else { result };
+    results.into_iter().flatten().enumerate().map(settle).collect()
+}
+
 /// Replaces the run-time parts of `variables`, in order.
 pub(super) fn write(variables: Vec<&mut dyn Carry>, handles: &[Handle]) {
     let mut handles = handles.iter().copied();

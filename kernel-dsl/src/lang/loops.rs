@@ -25,9 +25,9 @@ pub fn for_each<H: Loop<S>, S>(
     head: H,
     names: &[&str],
     state: S,
-    body: impl Fn(H::Item, S) -> S + Sync,
+    body: impl Fn(H::Item, S) -> ((), S) + Sync,
 ) -> S {
-    head.run(names, state, &body)
+    head.run(names, state, &|item, state| body(item, state).1)
 }
 
 impl<I: IntoIterator, S> Loop<S> for I {
@@ -91,9 +91,9 @@ impl<S: State> Loop<S> for Range {
     type Item = Index;
 
     fn run(self, names: &[&str], mut state: S, body: &dyn Fn(Index, S) -> S) -> S {
-        let (bounds, before) =
-            ([self.start.handle, self.end.handle], carry::read_all(names, &mut state));
-        let Some(open) = record(|trace| trace.open_for(bounds, self.step, &before)) else {
+        let bounds = [self.start.handle, self.end.handle];
+        let initial = carry::read_all(names, &mut state);
+        let Some(open) = record(|trace| trace.open_for(bounds, self.step, &initial)) else {
             return state;
         };
         carry::write(state.variables(), &open.params[1..]);
@@ -104,7 +104,8 @@ impl<S: State> Loop<S> for Range {
             trace.check_alike(&before, &after)?;
             trace.close_loop(open, &after)
         });
-        carry::write(state.variables(), &results.unwrap_or_default());
+        let results = carry::settle(results, [&before, &after], &initial);
+        carry::write(state.variables(), &results);
         state
     }
 }

@@ -75,6 +75,12 @@ impl From<usize> for Index {
     }
 }
 
+impl From<i32> for Index {
+    fn from(value: i32) -> Self {
+        value.into_index()
+    }
+}
+
 impl<T: Element> fmt::Debug for Val<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.handle {
