@@ -5,7 +5,9 @@
 
 mod data;
 mod devices;
+mod examples;
 mod formats;
+mod language;
 mod launch;
 mod matmul;
 mod matrix;
@@ -29,6 +31,8 @@ fn main() -> ExitCode {
     formats::register(&mut suite);
     quantize::register(&mut suite);
     matmul::register(&mut suite);
+    language::register(&mut suite);
+    examples::register(&mut suite);
     #[cfg(feature = "jit")]
     offline::register(&mut suite);
     let arguments = Arguments::from_args();
