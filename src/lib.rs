@@ -53,3 +53,7 @@ pub mod __private {
     pub use zellige_dsl::lang::expansion::*;
     pub use zellige_runtime::launch;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+struct Manual;
