@@ -1,2 +1,90 @@
-//! x
-fn main() {}
+//! The `zellige` command: a thin shell over the kernel library, to try, check and time it.
+
+mod bench;
+mod check;
+mod compile;
+mod format;
+mod input;
+mod matmul;
+mod matrix;
+mod output;
+mod shape;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use zellige::{Device, DeviceInfo};
+
+use crate::output::{note, say};
+
+/// Try, check and time Zellige's kernels.
+#[derive(Parser)]
+#[command(name = "zellige", version)]
+struct Cli {
+    /// auto, cpu, cuda:N or hip:N; auto takes the first usable GPU, else the CPU
+    #[arg(long, global = true, env = "ZELLIGE_DEVICE", default_value = "auto")]
+    device: String,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices of this machine
+    Devices,
+    /// Multiply two tensors of a safetensors file: out [M, N] = a [M, K] · b [N, K]ᵀ
+    Matmul(matmul::Args),
+    /// Compile a library kernel and print one of its stages; needs no GPU
+    Compile(compile::Args),
+    /// Run every library kernel on the device, and compare with the CPU device
+    Check,
+    /// Time the kernels against their peers
+    Bench(bench::Args),
+    /// The process that `bench latency` starts, so that nothing is compiled in it yet
+    #[command(name = bench::FIRST_LAUNCHES_COMMAND, hide = true)]
+    FirstLaunches { shape: shape::Shape },
+}
+
+/// A mistake in the call that clap cannot see. The exit status is 2, as for those that it can.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongCall(String);
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    note!("error: {error:#}");
+    ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+}
+
+fn run(Cli { device, command }: Cli) -> Result<()> {
+    match command {
+        Command::Devices => list_devices(),
+        Command::Matmul(args) => matmul::run(&args, &open_device(&device)?),
+        Command::Compile(args) => compile::run(&args),
+        Command::Check => check::run(&open_device(&device)?),
+        Command::Bench(args) => bench::run(&args, || open_device(&device)),
+        Command::FirstLaunches { shape } => bench::first_launches(&open_device(&device)?, shape),
+    }
+}
+
+/// Opens a device, and says which it is.
+fn open_device(name: &str) -> Result<Device> {
+    // An empty ZELLIGE_DEVICE counts as unset.
+    let device = match Device::open(if name.is_empty() { "auto" } else { name }) {
+        Err(error @ zellige::Error::UnknownDevice { .. }) => bail!(WrongCall(error.to_string())),
+        opened => opened?,
+    };
+    note!("device: {device} ({})", device.name());
+    Ok(device)
+}
+
+fn list_devices() -> Result<()> {
+    for DeviceInfo { id, name, target, unusable, .. } in Device::list() {
+        let target = target.map(|target| format!("  [{target}]")).unwrap_or_default();
+        let unusable = unusable.map(|reason| format!("  unusable: {reason}")).unwrap_or_default();
+        say!("{id:<8}{name}{target}{unusable}")?;
+    }
+    Ok(())
+}

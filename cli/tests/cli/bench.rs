@@ -1,0 +1,121 @@
+//! `zellige bench` on tiny shapes, with a mock for PyTorch. No test depends on a speed.
+
+use serde_json::Value;
+
+use crate::support::{Finished, Folder, finish};
+
+const MOCK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/mock_peer.py");
+
+/// Runs the benchmark against the mock with this fault, and returns its JSON too.
+fn bench(folder: &Folder, arguments: &str, fault: &str) -> (Finished, Value) {
+    let mut command = folder.command(&format!("bench --rounds 2 --json json {arguments}"));
+    let finished = finish(command.env("ZELLIGE_PYTHON", MOCK).env("MOCK_FAULT", fault));
+    let json = std::fs::read(folder.path("json")).unwrap_or_else(|_| panic!("{finished:#?}"));
+    (finished, serde_json::from_slice(&json).unwrap())
+}
+
+/// The name and status of each entry of a row.
+fn statuses(json: &Value, row: usize) -> Vec<[&str; 2]> {
+    let entries = json["rows"][row]["entries"].as_array().unwrap();
+    entries.iter().map(|entry| ["name", "status"].map(|key| entry[key].as_str().unwrap())).collect()
+}
+
+#[track_caller]
+fn assert_close(found: &Value, expected: f64) {
+    assert!((found.as_f64().unwrap() / expected - 1.0).abs() < 1e-9, "{found} is not {expected}");
+}
+
+#[test]
+fn ratios_and_their_mean() {
+    let folder = Folder::new();
+    let arguments = "gemm --format bf16 --shape 40x33x64 --shape 8x8x16 --plot svg";
+    let (finished, json) = bench(&folder, arguments, "");
+    finished.succeeds().prints("gemm bf16 40x33x64").prints("mean of 2 shapes");
+    assert_eq!((&json["format_version"], &json["torch"]), (&1.into(), &"mock".into()));
+    assert_eq!(statuses(&json, 0), [["torch", "ok"], ["zellige", "ok"]]);
+
+    let entry = |row: usize, entry: usize| &json["rows"][row]["entries"][entry];
+    assert_close(&entry(0, 0)["tflops"], 2.0 * 40.0 * 33.0 * 64.0 / 0.001 / 1e12);
+    assert_eq!(entry(0, 1)["round_seconds"].as_array().unwrap().len(), 2);
+    let ratios = [0, 1].map(|row| 0.001 / entry(row, 1)["seconds"].as_f64().unwrap());
+    assert_close(&entry(0, 1)["ratio"], ratios[0]);
+    assert_close(&json["geometric_means"][0]["ratio"], (ratios[0] * ratios[1]).sqrt());
+
+    let svg = String::from_utf8(folder.read("svg")).unwrap();
+    assert!(svg.starts_with("<svg") && svg.contains("gemm bf16 8x8x16: zellige / torch"), "{svg}");
+}
+
+#[test]
+fn a_wrong_result_fails_the_command_and_is_not_timed() {
+    for (fault, message) in [("tile", "and should be"), ("unwritten", "[17, 3] is NaN")] {
+        let (finished, json) = bench(&Folder::new(), "gemm --format bf16 --shape 40x33x64", fault);
+        finished.exits(1, message);
+        assert_eq!(statuses(&json, 0), [["torch", "wrong"], ["zellige", "ok"]]);
+        assert!(json["rows"][0]["entries"][0]["seconds"].is_null());
+    }
+}
+
+#[test]
+fn a_peer_that_dies_fails_the_command() {
+    let (finished, json) = bench(&Folder::new(), "gemm --format bf16 --shape 8x8x16", "exit");
+    finished.exits(1, "Python has stopped");
+    assert_eq!(statuses(&json, 0), [["torch", "failed"], ["zellige", "ok"]]);
+}
+
+#[test]
+fn ours_are_timed_without_a_peer() {
+    let call = "gemm --format fp8-block --shape 8x8x130";
+    let (finished, json) = bench(&Folder::new(), call, "");
+    finished.succeeds().prints("unavailable: the mock has no fp8");
+    assert_eq!(statuses(&json, 0), [["torch", "unavailable"], ["zellige", "ok"]]);
+
+    for (call, fault) in [(call, "import"), (&format!("{call} --python ./absent"), "")] {
+        let (finished, json) = bench(&Folder::new(), call, fault);
+        finished.succeeds().prints("no PyTorch, so ours are timed alone");
+        assert_eq!(statuses(&json, 0), [["zellige", "ok"]]);
+    }
+}
+
+#[test]
+fn without_a_gpu_only_the_cpu_device_is_timed() {
+    let (finished, json) = bench(&Folder::new(), "", "");
+    finished.succeeds().prints("gemm: skipped").prints("fusion: skipped");
+    assert_eq!(json["rows"].as_array().unwrap().len(), 1);
+    assert_eq!(json["rows"][0]["case"], "CPU device");
+}
+
+#[test]
+fn fused_kernels_and_first_launches() {
+    let (finished, json) = bench(&Folder::new(), "fusion latency --shape 40x33x130", "");
+    finished.succeeds().prints("matmul fp8-block to f32");
+    for row in [0, 1] {
+        assert_eq!(
+            statuses(&json, row),
+            [["plain", "ok"], ["bias_gelu", "ok"], ["gated_pair", "ok"]]
+        );
+    }
+    assert_eq!(json["rows"][3]["case"], "first launch");
+}
+
+#[test]
+fn a_refused_configuration_stops_no_other() {
+    let configs = ["0x64x64", "64x64x32,stages=3,pairs=1,unroll=4,band=16,warps=4"];
+    let call =
+        format!("tilings --format bf16 --shape 8x8x16 --config {}", configs.join(" --config "));
+    let (finished, json) = bench(&Folder::new(), &call, "");
+    finished.succeeds();
+    let expected =
+        [["torch", "ok"], ["default", "ok"], [configs[0], "unavailable"], [configs[1], "ok"]];
+    assert_eq!(statuses(&json, 0), expected);
+}
+
+#[test]
+fn wrong_calls() {
+    let folder = Folder::new();
+    folder.run("bench sprint").exits(2, "gemm, fusion, latency, tilings");
+    folder.run("bench tilings").exits(2, "--config");
+    folder.run("bench tilings --config 1x1x1,pairs=2").exits(2, "pairs=0|1");
+    folder.run("bench --shape 0x1x1").exits(2, "empty product");
+    folder.run("bench --rounds 0").exits(2, "--rounds");
+    folder.run("bench --json nowhere/json").exits(1, "cannot write nowhere/json");
+}

@@ -1,0 +1,48 @@
+//! `zellige compile`, which needs no GPU.
+
+use crate::support::Folder;
+
+#[test]
+fn every_text_stage_of_the_gemm() {
+    let folder = Folder::new();
+    for (stage, mark) in
+        [("ir", "dot"), ("mlir", "nvvm."), ("ptx", "wgmma.mma_async"), ("plan", "wgmma")]
+    {
+        let call = format!("compile matmul --format fp8-block --target sm_90a --emit {stage}");
+        folder.run(&call).succeeds().prints(mark);
+    }
+}
+
+#[test]
+fn a_quantizer_into_a_file() {
+    let folder = Folder::new();
+    let call = "compile quantize --format fp8-1x128 --shape 256x1x512";
+    let printed = folder.run(call).succeeds();
+    printed.prints(".target sm_90a").prints("e4m3");
+    assert_eq!(folder.run(&format!("{call} -o kernel.ptx")).succeeds().stdout, "");
+    assert_eq!(folder.read("kernel.ptx"), printed.stdout.as_bytes());
+}
+
+#[test]
+fn a_binary_takes_ptxas() {
+    let folder = Folder::new();
+    let call = "compile quantize --format fp8-block --emit binary -o kernel.cubin";
+    folder.run_with(call, "ZELLIGE_PTXAS", "./absent").exits(1, "pip install nvidia-cuda-nvcc");
+    folder.run_with(call, "ZELLIGE_PTXAS", "false").exits(1, "ptxas failed");
+    assert!(folder.file_names().is_empty());
+
+    // `cargo xtask test` names a real one.
+    if std::env::var_os("ZELLIGE_PTXAS").is_some() {
+        folder.run(call).succeeds();
+        assert!(folder.read("kernel.cubin").starts_with(b"\x7fELF"));
+    }
+}
+
+#[test]
+fn wrong_calls() {
+    let folder = Folder::new();
+    folder.run("compile matmul --format bf16 --target gfx950").exits(2, "the targets are: sm_90a");
+    folder.run("compile matmul --format bf16 --emit amdgcn").exits(2, "ir, mlir, ptx");
+    folder.run("compile matmul --format bf16 --shape 4x4").exits(2, "MxNxK");
+    folder.run("compile quantize --format bf16").exits(2, "has no scales");
+}
