@@ -72,7 +72,7 @@ fn write_archive(sh: &Shell, executables: &[(&str, PathBuf)], staging: &Path) ->
     // Both executables are mostly the same LLVM. In one stream whose dictionary reaches back from
     // the second to the first, the second costs almost nothing.
     let dictionary_mib = (largest >> 20) + 32;
-    let xz = format!("xz --threads=1 --lzma2=preset=1,dict={dictionary_mib}MiB");
+    let xz = format!("xz --threads=1 --lzma2=preset=1,depth=4,nice=273,dict={dictionary_mib}MiB");
     let archive = staging.join("archive.tar.xz");
     eprintln!("Compressing with `{xz}`");
     cmd!(sh, "tar --create --file {archive} --directory {staging} --use-compress-program {xz}")
