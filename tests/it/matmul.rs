@@ -101,7 +101,7 @@ fn register_sizes(suite: &mut Suite) {
     let many = Case { sizes: [771, 1413, 131], ..Case::tiled([64, 64, 128]) };
     many.add::<Rows, Blocks, bf16>(suite, "sizes::more_tiles_than_blocks");
     // 12 by 12 tiles, which a launch pairs up unasked.
-    let even = Case { sizes: [707, 709, 19], ..Case::tiled([64, 64, 64]) };
+    let even = Case { sizes: [707, 708, 19], ..Case::tiled([64, 64, 64]) };
     even.add::<bf16, bf16, f32>(suite, "sizes::even_tiles_in_two_waves");
 }
 
@@ -125,22 +125,24 @@ fn register_layouts(suite: &mut Suite) {
     odd.add::<Rows, Blocks, bf16>(suite, "layouts::rows_of_103_bytes");
 }
 
+/// Here and below, the rows of `c` are whole 16-byte units, so that they leave through TMA.
 fn register_tilings(suite: &mut Suite) {
     let name = |format, [m, n, k]: [usize; 3]| format!("tilings::{format}_{m}x{n}x{k}");
     let wide = [[128, 160], [128, 192], [128, 256], [256, 128], [192, 128]];
     for tiling in [[64, 64, 128], [24, 40, 16]].into_iter().chain(wide.map(|[m, n]| [m, n, 128])) {
-        let case = Case { sizes: [259, 389, 259], ..Case::tiled(tiling) };
+        let case = Case { sizes: [259, 392, 259], ..Case::tiled(tiling) };
         case.add::<Rows, Blocks, bf16>(suite, &name("fp8", tiling));
     }
     for tiling in [[128, 256, 64], [24, 40, 16]] {
-        Case::tiled(tiling).add::<bf16, bf16, bf16>(suite, &name("bf16", tiling));
+        let case = Case { sizes: [259, 392, 387], ..Case::tiled(tiling) };
+        case.add::<bf16, bf16, bf16>(suite, &name("bf16", tiling));
     }
     Case::tiled([128, 160, 128]).add::<Rows, Rows, f32>(suite, &name("fp8_1x128", [128, 160, 128]));
 }
 
 fn register_hints(suite: &mut Suite) {
     // 3 by 3 tiles leave one without a pair, and 7 steps of K are a multiple of no unrolling.
-    let hinted = |hints| Case { sizes: [131, 259, 771], hints, ..Case::tiled([64, 128, 128]) };
+    let hinted = |hints| Case { sizes: [131, 264, 771], hints, ..Case::tiled([64, 128, 128]) };
     let none = Hints::default();
     for count in 1..=4 {
         let (stages, unroll) =
@@ -151,7 +153,7 @@ fn register_hints(suite: &mut Suite) {
     let paired = |pairs| hinted(Hints { pairs: Some(pairs), ..none });
     paired(false).add::<Rows, Blocks, bf16>(suite, "hints::pairs_off");
     paired(true).add::<Rows, Blocks, bf16>(suite, "hints::pairs_on");
-    let many = Case { sizes: [771, 2819, 3], ..paired(true) };
+    let many = Case { sizes: [771, 2824, 3], ..paired(true) };
     many.add::<Rows, Blocks, bf16>(suite, "hints::pairs_on_more_tiles_than_blocks");
 }
 

@@ -91,14 +91,14 @@ impl<'c, 'a> Emitter<'c, 'a> {
     fn roles(&mut self) {
         let (b, decisions) = (self.b, self.decisions);
         let Some(producer) = &decisions.schedule.producer else {
-            return self.role(&decisions.schedule.consumer);
+            return self.consume();
         };
-        let (consumers, is_paired) = (decisions.layouts.team.warps, self.cluster() > 1);
+        let consumers = decisions.layouts.team.warps;
         b.when(self.warp.equals(consumers), || {
             b.when(self.isa.elect(), || self.prefetch_tensor_maps())
         });
         b.when(self.isa.thread_index().equals(0), || self.init_rings());
-        self.isa.sync_all(is_paired);
+        self.isa.publish_barriers(self.cluster() > 1);
 
         // ptxas trades registers only between the arms of one branch.
         b.branch(self.warp.below(consumers), |is_consumer| {
@@ -108,15 +108,22 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 decisions.machine().registers(consumers),
             );
             if is_consumer {
-                self.role(&decisions.schedule.consumer);
+                self.consume();
             } else {
-                b.when(self.warp.equals(consumers), || self.role(producer));
+                b.when(self.warp.equals(consumers), || {
+                    self.role(producer);
+                    self.outlive_partner();
+                });
             }
             Vec::new()
         });
-        if is_paired {
-            // A block must outlive its partner's arrivals at its barriers.
-            self.isa.sync_all(true);
+    }
+
+    fn consume(&mut self) {
+        self.role(&self.decisions.schedule.consumer);
+        // Shared memory ends with the block, and the last pieces may still be there.
+        if !self.decisions.transfers.bulk_stores.is_empty() {
+            self.isa.await_bulk_reads(0);
         }
     }
 
@@ -126,10 +133,5 @@ impl<'c, 'a> Emitter<'c, 'a> {
         self.start_grids();
         self.start_rings();
         self.block(self.kernel.body);
-        if std::ptr::eq(program, &self.decisions.schedule.consumer)
-            && self.decisions.allocation.staging.bytes() > 0
-        {
-            self.isa.await_bulk_reads(0);
-        }
     }
 }

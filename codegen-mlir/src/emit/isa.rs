@@ -67,9 +67,6 @@ pub trait Threads<'c> {
     /// A barrier among the block's first `threads` threads.
     fn sync_consumers(&self, threads: usize);
 
-    /// A barrier among all the threads of the block, or of its cluster.
-    fn sync_all(&self, cluster: bool);
-
     /// Moves registers from the producer's warps to the consumers', who then have `consumer_registers`.
     fn trade_registers(&self, is_producer: bool, consumer_warps: usize, consumer_registers: usize);
 }
@@ -107,8 +104,8 @@ pub trait Memory<'c> {
 pub trait Copies<'c> {
     fn init_barrier(&self, barrier: Ssa<'c>, arrivals: usize);
 
-    /// Makes new barriers visible to copy engines and to the cluster.
-    fn publish_barriers(&self);
+    /// Holds all threads of the block, or of its `cluster`, until they can use the new barriers.
+    fn publish_barriers(&self, cluster: bool);
 
     /// Waits until the barrier's phase is no longer `phase`.
     fn wait(&self, barrier: Ssa<'c>, phase: Ssa<'c>);
@@ -165,17 +162,24 @@ pub enum LeftOperand<'c, 'a> {
     Words(Vec<Ssa<'c>>),
 }
 
+/// The operands of one matrix instruction.
+pub struct Term<'c, 'a> {
+    pub a: LeftOperand<'c, 'a>,
+    pub b: SharedOperand<'c, 'a>,
+}
+
 /// Asynchronous matrix instructions. A thread must not touch their registers until they finish.
 pub trait Matrices<'c> {
     /// Opens a group of instructions, after which their registers are the hardware's.
     fn begin_group(&self);
 
-    /// `a · b`, added to `sum` if it `accumulates`. Either way the result takes `sum`'s registers.
+    /// The sum of the products of `terms`, and of `sum` if it `accumulates`. Either way the result
+    /// takes `sum`'s registers.
     fn multiply(
         &self,
         mma: &Mma,
         warp: Ssa<'c>,
-        operands: (&LeftOperand<'c, '_>, SharedOperand<'c, '_>),
+        terms: &[Term<'c, '_>],
         sum: &[Ssa<'c>],
         accumulates: bool,
     ) -> Vec<Ssa<'c>>;
@@ -187,6 +191,10 @@ pub trait Matrices<'c> {
 
     /// A 32-bit register, whose definition and uses LLVM cannot move across this point.
     fn pin(&self, register: Ssa<'c>) -> Ssa<'c>;
+
+    /// `partial * factor + sum`, which LLVM cannot move: neither before the wait for `partial`, nor
+    /// past the instruction that overwrites it.
+    fn promote(&self, partial: Ssa<'c>, factor: Ssa<'c>, sum: Ssa<'c>) -> Ssa<'c>;
 
     /// Writes 16 rows by 16 columns of 16-bit sums, whose `words` are in the order of
     /// [`Mma::sum_fragment`]. `address_of` gives the shared address of a row and column of them.

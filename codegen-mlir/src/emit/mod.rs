@@ -14,6 +14,7 @@ mod isa;
 mod nvidia;
 mod registers;
 mod ring;
+mod scalar_dot;
 mod shared;
 mod words;
 

@@ -39,7 +39,6 @@ impl<'c> Emitter<'c, '_> {
                 self.isa.init_barrier(item(memory.empty, stage), readers);
             }
         }
-        self.isa.publish_barriers();
     }
 
     pub(super) fn start_rings(&mut self) {
@@ -55,21 +54,26 @@ impl<'c> Emitter<'c, '_> {
         lap.set(lap.get() ^ wraps.to_bits(32));
     }
 
+    fn await_empty(&self, ring: usize) {
+        let Cursor { stage, lap, .. } = self.cursors[ring];
+        // In the first lap this waits for the lap before, which counts as over.
+        self.isa
+            .wait(item(self.decisions.allocation.rings[ring].empty, stage.get()), lap.get() ^ 1);
+    }
+
     pub(super) fn fill(&mut self, batch: usize) {
         let (b, decisions) = (self.b, self.decisions);
         let batch = &decisions.rings.batches[batch];
         let (ring, memory) =
             (&decisions.rings.rings[batch.ring], &decisions.allocation.rings[batch.ring]);
-        let Cursor { stage, lap, .. } = self.cursors[batch.ring];
-        let (stage, lap) = (stage.get(), lap.get());
+        let stage = self.cursors[batch.ring].stage.get();
         let full = item(memory.full, stage);
         let loads = batch.loads.iter().zip(&memory.slots).map(|(load, &slot)| {
             let access = decisions.kernel[*load].op.access().expect("a batch holds loads");
             (access, &decisions.transfers.prefetches[load], slot)
         });
 
-        // In the first lap this waits for the lap before, which counts as over.
-        self.isa.wait(item(memory.empty, stage), lap ^ 1);
+        self.await_empty(batch.ring);
         if ring.bulk_bytes > 0 {
             b.when(self.isa.elect(), || {
                 self.isa.arrive_expecting(full, ring.bulk_bytes);
@@ -90,6 +94,19 @@ impl<'c> Emitter<'c, '_> {
             b.when(self.lane.below(ring.copying_lanes), || self.isa.arrive_after_copies(full));
         }
         self.advance(batch.ring);
+    }
+
+    /// Keeps the block alive until its partner has made its last arrival here: one more lap of waits.
+    pub(super) fn outlive_partner(&self) {
+        let (b, decisions) = (self.b, self.decisions);
+        for (ring, memory) in decisions.allocation.rings.iter().enumerate() {
+            if decisions.rings.rings[ring].multicast {
+                b.repeat([b.i32(0), b.i32(memory.stages), b.i32(1)], |_| {
+                    self.await_empty(ring);
+                    self.advance(ring);
+                });
+            }
+        }
     }
 
     fn copy_by_lanes(&mut self, vectors: &Vectors<'_>, start: Ssa<'c>) {

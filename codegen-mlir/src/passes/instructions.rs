@@ -15,7 +15,7 @@ use crate::machine::{Machine, Mma, Product, Reason, Side};
 
 /// How a `dot` is computed.
 pub enum Instruction {
-    Mma(Mma),
+    Mma(Box<Mma>),
     /// Scalar multiply-adds, for want of a matrix instruction.
     Fma(Reason),
 }
@@ -80,7 +80,7 @@ pub fn choose(kernel: &mut Kernel, machine: &dyn Machine) -> Result<Instructions
         let mut before =
             Inserter { position: kernel[inst].position, block: nesting.home(inst), inst, kernel };
         let (dot, instruction) = match choice {
-            Ok(mma) => (before.cast_operands(dot, mma.dtypes), Instruction::Mma(mma)),
+            Ok(mma) => (before.cast_operands(dot, mma.dtypes), Instruction::Mma(Box::new(mma))),
             Err(reason) => (before.dequantize_operands(dot), Instruction::Fma(reason)),
         };
         kernel[inst].op = Op::Dot(dot);

@@ -117,7 +117,12 @@ fn bulk_store(
     if !tile_axes.all(|axis| kernel.facts(axis.start).is_non_negative()) {
         return Err("a bulk store needs a start that cannot be negative".to_owned());
     }
-    Ok(BulkStore { map: machine.tensor_map(kernel, access, &piece, piece.rows())?, piece })
+    let map = machine.tensor_map(kernel, access, &piece, piece.rows())?;
+    // TMA clips loads to the element, but stores only to 16 bytes (seen on an H200).
+    if !kernel[access.buffer].class.whole_vectors {
+        return Err("a bulk store needs rows that end on a multiple of 16 bytes".to_owned());
+    }
+    Ok(BulkStore { map, piece })
 }
 
 /// What a warp that runs ahead of the others can fetch.

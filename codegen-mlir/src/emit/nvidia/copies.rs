@@ -21,8 +21,15 @@ impl<'c> Copies<'c> for Nvidia<'c> {
             .emit();
     }
 
-    fn publish_barriers(&self) {
+    fn publish_barriers(&self, cluster: bool) {
         self.b.op("nvvm.fence.mbarrier.init").emit();
+        // After that fence a relaxed arrival will do. An ordinary one would flush the whole GPU.
+        let meet: &[_] = if cluster {
+            &["nvvm.cluster.arrive.relaxed", "nvvm.cluster.wait"]
+        } else {
+            &["nvvm.barrier0"]
+        };
+        meet.iter().for_each(|name| self.b.op(name).emit());
     }
 
     // `nvvm.mbarrier.try_wait.parity` insists on a time limit, which lets the warp fall asleep.

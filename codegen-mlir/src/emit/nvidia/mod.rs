@@ -102,15 +102,6 @@ impl<'c> Threads<'c> for Nvidia<'c> {
         self.b.op("nvvm.barrier").operands(&operands).segments(&[1, 1, 0]).emit();
     }
 
-    fn sync_all(&self, cluster: bool) {
-        let ops: &[_] = if cluster {
-            &["nvvm.cluster.arrive", "nvvm.cluster.wait"]
-        } else {
-            &["nvvm.barrier0"]
-        };
-        ops.iter().for_each(|name| self.b.op(name).emit());
-    }
-
     fn trade_registers(&self, is_producer: bool, consumer_warps: usize, consumer_registers: usize) {
         // Threads start with equal shares of the register file, in units of 8.
         let warps = consumer_warps + GROUP_WARPS;

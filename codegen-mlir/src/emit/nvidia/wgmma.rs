@@ -3,7 +3,7 @@
 //! They are inline PTX because MLIR 22's `nvvm.wgmma.mma_async` takes no operand from registers.
 
 use super::{GROUP_WARPS, Nvidia, register_list, tied_constraints};
-use crate::emit::isa::{LeftOperand, Matrices, SharedOperand, shared_pointer};
+use crate::emit::isa::{LeftOperand, Matrices, SharedOperand, Term, shared_pointer};
 use crate::layout::SharedLayout;
 use crate::machine::{Mma, Side};
 use crate::mlir::Ssa;
@@ -39,46 +39,44 @@ impl<'c> Matrices<'c> for Nvidia<'c> {
         self.b.op("nvvm.wgmma.fence.aligned").emit();
     }
 
+    // One piece of assembly for all the terms, as each piece costs LLVM time for every register.
     fn multiply(
         &self,
         mma: &Mma,
         warp: Ssa<'c>,
-        (a, b): (&LeftOperand<'c, '_>, SharedOperand<'c, '_>),
+        terms: &[Term<'c, '_>],
         sum: &[Ssa<'c>],
         accumulates: bool,
     ) -> Vec<Ssa<'c>> {
-        let transposed = |side: Side, operand: &SharedOperand<'_, '_>| {
-            format!(", {}", u8::from(operand.layout.inner() != side.depth_axis()))
-        };
-        let first = 2 * sum.len();
-        let (a_operands, a_text, a_constraints, a_flag) = match a {
-            LeftOperand::Shared(a) => {
-                let start = a.start + warp / GROUP_WARPS * a.layout.offset_of(&[GROUP_ROWS, 0]);
-                let descriptor = self.descriptor(SharedOperand { start, ..*a });
-                (vec![descriptor], format!("${first}"), ",l".to_owned(), transposed(Side::A, a))
-            }
-            LeftOperand::Words(words) => (
-                words.clone(),
-                register_list(first, words.len()),
-                ",r".repeat(words.len()),
-                String::new(),
-            ),
-        };
-        let flags = if mma.dtypes[0].bits() == 16 {
-            a_flag + &transposed(Side::B, &b)
-        } else {
-            String::new()
-        };
         let ([_, n, k], [a_type, b_type]) = (mma.shape, mma.dtypes);
-        let text = format!(
-            "wgmma.mma_async.sync.aligned.m{GROUP_ROWS}n{n}k{k}.f32.{a_type}.{b_type} \
-             {}, {a_text}, ${}, {}, 1, 1{flags};",
-            register_list(0, sum.len()),
-            first + a_operands.len(),
-            u8::from(accumulates),
-        );
-        let constraints = format!("{}{a_constraints},l", tied_constraints('f', sum.len()));
-        let operands = [sum, &a_operands, &[self.descriptor(b)]].concat();
+        let opcode =
+            format!("wgmma.mma_async.sync.aligned.m{GROUP_ROWS}n{n}k{k}.f32.{a_type}.{b_type}");
+        let is_transposed = |side: Side, operand: &SharedOperand<'_, '_>| match a_type.bits() {
+            16 => format!(", {}", u8::from(operand.layout.inner() != side.depth_axis())),
+            _ => String::new(),
+        };
+        let (mut constraints, mut operands) = (tied_constraints('f', sum.len()), sum.to_vec());
+        let mut operand = |class: &str, values: &[Ssa<'c>]| {
+            let first = sum.len() + operands.len();
+            constraints += &format!(",{class}").repeat(values.len());
+            operands.extend(values);
+            if let [_] = values { format!("${first}") } else { register_list(first, values.len()) }
+        };
+        let instruction = |(index, Term { a, b }): (usize, &Term<'c, '_>)| {
+            let (a_text, a_flag) = match a {
+                LeftOperand::Words(words) => (operand("r", words), String::new()),
+                LeftOperand::Shared(a) => {
+                    let start = a.start + warp / GROUP_WARPS * a.layout.offset_of(&[GROUP_ROWS, 0]);
+                    let descriptor = self.descriptor(SharedOperand { start, ..*a });
+                    (operand("l", &[descriptor]), is_transposed(Side::A, a))
+                }
+            };
+            let (b_text, b_flag) =
+                (operand("l", &[self.descriptor(*b)]), is_transposed(Side::B, b));
+            let (sums, adds) = (register_list(0, sum.len()), u8::from(accumulates || index > 0));
+            format!("{opcode} {sums}, {a_text}, {b_text}, {adds}, 1, 1{a_flag}{b_flag};")
+        };
+        let text = terms.iter().enumerate().map(instruction).collect::<Vec<_>>().join("\n\t");
         self.b.assembly(&text, &constraints, &operands, &vec![sum[0].ty(); sum.len()], false)
     }
 
@@ -96,6 +94,11 @@ impl<'c> Matrices<'c> for Nvidia<'c> {
     fn pin(&self, register: Ssa<'c>) -> Ssa<'c> {
         let constraints = if register.ty() == self.b.ty("f32") { "=f,0" } else { "=r,0" };
         self.b.assembly("", constraints, &[register], &[register.ty()], false)[0]
+    }
+
+    fn promote(&self, partial: Ssa<'c>, factor: Ssa<'c>, sum: Ssa<'c>) -> Ssa<'c> {
+        let text = "fma.rn.f32 $0, $1, $2, $3;";
+        self.b.assembly(text, "=f,f,f,f", &[partial, factor, sum], &[sum.ty()], false)[0]
     }
 
     fn store_fragment(
