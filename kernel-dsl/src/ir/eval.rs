@@ -31,7 +31,7 @@ pub fn unary(op: UnaryOp, dtype: DType, x: u64) -> u64 {
 #[inline]
 pub fn binary(op: BinaryOp, dtype: DType, x: u64, y: u64) -> u64 {
     if dtype.is_float() {
-        return float_binary(op, f32::from_raw(x), f32::from_raw(y)).to_raw();
+        return dtype.encode(float_binary(op, dtype.decode(x), dtype.decode(y)));
     }
     let (x, y) = (dtype.decode_integer(x), dtype.decode_integer(y));
     let shift = || y as u32 & (dtype.bits() - 1);

@@ -96,6 +96,15 @@ impl Facts {
                     trailing_zeros: (x.trailing_zeros + y.trailing_zeros).min(64),
                 }
             }
+            BinaryOp::Shr
+                if y.min == y.max && (0..64).contains(&y.min) && unknown.max >> y.min > 0 =>
+            {
+                Self {
+                    min: x.min >> y.min,
+                    max: x.max >> y.min,
+                    trailing_zeros: x.trailing_zeros.saturating_sub(y.min as u32),
+                }
+            }
             BinaryOp::Div if x.min >= 0 && y.min >= 0 => {
                 Self { min: 0, max: x.max / y.min.max(1), trailing_zeros: 0 }
             }

@@ -34,6 +34,10 @@ pub enum Op {
     Reshape(Value),
     /// Axis `i` of the result is axis `order[i]` of `tile`.
     Permute { tile: Value, order: Vec<usize> },
+    /// Each `u8` as two `e2m1` that are neighbours along `axis`, the low four bits first.
+    Unpack { tile: Value, axis: usize },
+    /// The inverse of `Unpack`. No buffer holds `e2m1` but through these two.
+    Pack { tile: Value, axis: usize },
     /// Folds `axis` to extent 1, in any order.
     Reduce { op: BinaryOp, tile: Value, axis: usize },
     /// A matrix product, added to an accumulator.
@@ -99,6 +103,8 @@ pub enum UnaryOp {
 }
 
 /// A function of two elements, as in Rust. Integers wrap; `x / 0` is 0 and `x % 0` is `x`.
+///
+/// `Mul` alone is defined on `bf16` too, for widening scaled codes two at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "each is named after its Rust operator or method")]
 pub enum BinaryOp {
@@ -145,6 +151,8 @@ impl Op {
             | Op::Reshape(x)
             | Op::Copy(x)
             | Op::Permute { tile: x, .. }
+            | Op::Unpack { tile: x, .. }
+            | Op::Pack { tile: x, .. }
             | Op::Reduce { tile: x, .. }
             | Op::Require { condition: x, .. }
             | Op::If { condition: x, .. } => vec![x],

@@ -60,6 +60,8 @@ impl<'a> Printer<'a> {
             Op::Bitcast(_) => format!("bitcast {operands}"),
             Op::Broadcast(_) => format!("broadcast {operands}"),
             Op::Reshape(_) => format!("reshape {operands}"),
+            Op::Unpack { axis, .. } => format!("unpack {operands} along {axis}"),
+            Op::Pack { axis, .. } => format!("pack {operands} along {axis}"),
             Op::Copy(_) => format!("copy {operands}"),
             Op::Permute { order, .. } => format!("permute {operands} {order:?}"),
             Op::Reduce { op, axis, .. } => {

@@ -76,8 +76,8 @@ pub struct SizeGuard {
     pub extent: usize,
 }
 
-/// Choices that a kernel takes from the compiler. They change its speed, and at most the order of
-/// its sums.
+/// Choices that a kernel takes from the compiler. They change its speed and the order of its sums;
+/// only the last one changes its accuracy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Hints {
     /// The warps that compute one grid step.
@@ -90,4 +90,6 @@ pub struct Hints {
     pub unroll: Option<usize>,
     /// How many rows of grid steps are walked together, so that they meet in the L2 cache.
     pub band: Option<usize>,
+    /// Lets sums of unscaled 8-bit codes stay in the matrix unit, which may keep as few as 14 bits.
+    pub fast_accumulation: bool,
 }

@@ -274,6 +274,8 @@ impl Kernel {
                 ensure!(matches!(op, Add | Min | Max | And | Or), "{op:?} is no reduction");
                 check_binary(op, dtype)?;
             }
+            Op::Unpack { tile, axis } => check_packing(self.ty(tile), result, axis)?,
+            Op::Pack { tile, axis } => check_packing(result, self.ty(tile), axis)?,
             Op::Dot(ref dot) => self.check_dot(dot, result)?,
             Op::Copy(x) => self.expect(x, result)?,
             Op::Load { ref access, fill } => {
@@ -311,7 +313,7 @@ impl Kernel {
         };
         let (name, class) = (&buffer.name, buffer.class);
         ensure!(class.dtype == tile.dtype, "`{name}` holds {}, not {}", class.dtype, tile.dtype);
-        ensure!(class.dtype != DType::Bool, "`{name}` cannot hold bool; use u8");
+        ensure!(class.dtype.bits() >= 8, "`{name}` cannot hold {} unpacked; use u8", class.dtype);
         ensure!(class.rank == access.axes.len(), "`{name}` has {} axes", class.rank);
         let tile_axes: Vec<_> = access.axes.iter().filter_map(|axis| axis.tile_axis).collect();
         ensure!(
@@ -342,6 +344,17 @@ fn check_size(ty: &Type) -> Verdict {
     Ok(())
 }
 
+fn check_packing(bytes: &Type, codes: &Type, axis: usize) -> Verdict {
+    ensure!(axis < bytes.shape.len(), "a tile {bytes} has no axis {axis}");
+    let mut doubled = bytes.with_dtype(DType::E2M1);
+    doubled.shape[axis] *= 2;
+    ensure!(
+        bytes.dtype == DType::U8 && *codes == doubled,
+        "{codes} does not pack into {bytes} along axis {axis}"
+    );
+    Ok(())
+}
+
 fn check_step(step: usize) -> Verdict {
     ensure!((1..=1 << 40).contains(&step), "a step must be from 1 to 2^40, not {step}");
     Ok(())
@@ -351,6 +364,7 @@ fn check_binary(op: BinaryOp, dtype: DType) -> Verdict {
     let is_defined = match op {
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
         BinaryOp::Shl | BinaryOp::Shr => dtype.is_integer(),
+        BinaryOp::Mul if dtype == DType::BF16 => true,
         _ => dtype.is_integer() || dtype == DType::F32,
     };
     ensure!(is_defined, "{op:?} is not defined on {dtype}");

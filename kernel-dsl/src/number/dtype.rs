@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Element, bf16, e4m3, e5m2, f16};
+use super::{Element, bf16, e2m1, e4m3, e5m2, e8m0, f16};
 
 /// The type of one element.
 ///
@@ -19,8 +19,10 @@ pub enum DType {
     U32,
     I64,
     U64,
+    E2M1,
     E4M3,
     E5M2,
+    E8M0,
     F16,
     BF16,
     F32,
@@ -31,21 +33,25 @@ impl DType {
     pub const fn bits(self) -> u32 {
         match self {
             Self::Bool => 1,
-            Self::I8 | Self::U8 | Self::E4M3 | Self::E5M2 => 8,
+            Self::E2M1 => 4,
+            Self::I8 | Self::U8 | Self::E4M3 | Self::E5M2 | Self::E8M0 => 8,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 16,
             Self::I32 | Self::U32 | Self::F32 => 32,
             Self::I64 | Self::U64 => 64,
         }
     }
 
-    /// The room that an element takes in memory.
+    /// The room that an element takes by itself.
     pub const fn bytes(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
 
     /// Whether this is a floating-point type of any width.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::E4M3 | Self::E5M2 | Self::F16 | Self::BF16 | Self::F32)
+        matches!(
+            self,
+            Self::E2M1 | Self::E4M3 | Self::E5M2 | Self::E8M0 | Self::F16 | Self::BF16 | Self::F32
+        )
     }
 
     /// Whether this is an integer type. `bool` is not.
@@ -87,6 +93,8 @@ impl DType {
             Self::F16 => f16::from_raw(bits).to_f32(),
             Self::E4M3 => e4m3::from_raw(bits).to_f32(),
             Self::E5M2 => e5m2::from_raw(bits).to_f32(),
+            Self::E2M1 => e2m1::from_raw(bits).to_f32(),
+            Self::E8M0 => e8m0::from_raw(bits).to_f32(),
             _ => self.decode_integer(bits) as f32,
         }
     }
@@ -101,6 +109,8 @@ impl DType {
             Self::F16 => f16::from_f32(value).to_raw(),
             Self::E4M3 => e4m3::from_f32(value).to_raw(),
             Self::E5M2 => e5m2::from_f32(value).to_raw(),
+            Self::E2M1 => e2m1::from_f32(value).to_raw(),
+            Self::E8M0 => e8m0::from_f32(value).to_raw(),
             Self::Bool => (value != 0.0).into(),
             _ => {
                 let (min, max) = self.integer_bounds();

@@ -1,8 +1,8 @@
 //! Element types as Rust types.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 
-use super::{DType, bf16, e4m3, e5m2, f16};
+use super::{DType, bf16, e2m1, e4m3, e5m2, e8m0, f16};
 
 /// A Rust type that a tile can hold.
 pub trait Element: Copy + Debug + PartialEq + Send + Sync + 'static {
@@ -60,5 +60,30 @@ macro_rules! numbers {
 
 numbers!(Integer: i8 = I8 in u8, i16 = I16 in u16, i32 = I32 in u32, i64 = I64 in u64);
 numbers!(Integer: u8 = U8 in u8, u16 = U16 in u16, u32 = U32 in u32, u64 = U64 in u64);
-numbers!(Float: e4m3 = E4M3 in u8, e5m2 = E5M2 in u8);
+numbers!(Float: e4m3 = E4M3 in u8, e5m2 = E5M2 in u8, e2m1 = E2M1 in u8, e8m0 = E8M0 in u8);
 numbers!(Float: f16 = F16 in u16, bf16 = BF16 in u16, f32 = F32 in u32);
+
+/// Our own floats compare and print as the `f32` that they stand for.
+macro_rules! by_value {
+    ($($name:ident),*) => {$(
+        impl From<$name> for f32 {
+            fn from(value: $name) -> f32 {
+                value.to_f32()
+            }
+        }
+
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                self.to_f32() == other.to_f32()
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.to_f32().fmt(f)
+            }
+        }
+    )*};
+}
+
+by_value!(e2m1, e8m0, e4m3, e5m2);

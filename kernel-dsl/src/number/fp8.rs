@@ -1,7 +1,5 @@
 //! The two 8-bit floats of the OCP specification.
 
-use std::fmt;
-
 /// The bit fields of a float that is narrower than `f32`, sign aside.
 struct Minifloat {
     mantissa_bits: u32,
@@ -85,24 +83,6 @@ macro_rules! fp8 {
             #[inline]
             pub const fn to_f32(self) -> f32 {
                 Self::FIELDS.decode(self.0)
-            }
-        }
-
-        impl From<$name> for f32 {
-            fn from(value: $name) -> f32 {
-                value.to_f32()
-            }
-        }
-
-        impl PartialEq for $name {
-            fn eq(&self, other: &Self) -> bool {
-                self.to_f32() == other.to_f32()
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.to_f32().fmt(f)
             }
         }
     };

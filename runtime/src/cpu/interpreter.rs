@@ -128,6 +128,20 @@ impl Interpreter<'_> {
                 let from = &kernel.ty(tile).shape;
                 self.rearrange(tile, ty, order.iter().map(|&axis| offsets::stride(from, axis)))
             }
+            Op::Unpack { tile, axis } => {
+                let rows = self.values[tile].chunks(offsets::stride(&ty.shape, axis));
+                let nibbles = |row| {
+                    [0, 4].map(|shift| <[u64]>::iter(row).map(move |byte| byte >> shift & 0xf))
+                };
+                rows.flat_map(nibbles).flatten().collect()
+            }
+            Op::Pack { tile, axis } => {
+                let stride = offsets::stride(&ty.shape, axis);
+                let pairs = self.values[tile]
+                    .chunks(2 * stride)
+                    .flat_map(|rows| zip(rows, &rows[stride..]));
+                pairs.map(|(low, high)| low | high << 4).collect()
+            }
             Op::Reduce { op, tile, axis } => {
                 let from = &kernel.ty(tile).shape;
                 let stride = |axis| offsets::stride(from, axis);
