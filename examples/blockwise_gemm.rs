@@ -57,7 +57,7 @@ fn measure_error(device: &Device) -> Result<f64> {
 }
 
 /// Each code times the scale of its block.
-fn dequantized<F: Scaled>(matrix: &Tensor<F, 2>) -> Result<Vec<f64>> {
+fn dequantized<F: Scaled<Stored: Float>>(matrix: &Tensor<F, 2>) -> Result<Vec<f64>> {
     let (codes, scales) = (common::values(&matrix.codes())?, common::values(&matrix.scales())?);
     let ([rows, columns], blocks_per_row) = (F::BLOCK, matrix.scales().size(1));
     let scale = |index: usize| scales[index / K / rows * blocks_per_row + index % K / columns];

@@ -29,8 +29,9 @@ pub use zellige_dsl::lang::{
     dot, grid, hint, iota, require, select, unroll,
 };
 pub use zellige_dsl::number::{
-    DType, Element, Float, Format, FormatInfo, Fp8, Integer, Number, Scaled, Scaling, bf16, e4m3,
-    e5m2, f16,
+    AnyFormat, DType, Element, Float, Format, FormatInfo, Fp8, Fp8Row, Fp8Tensor, Integer, Mxfp4,
+    Mxfp8, Mxfp8E5m2, Number, Nvfp4, Scaled, Scaling, StaticFormat, UnknownFormat, bf16, e2m1,
+    e4m3, e5m2, e8m0, f16,
 };
 pub use zellige_dsl::{Span, Tensor, TensorError, View, ViewMut};
 pub use zellige_macros::{Arg, Carry, kernel, traced};
@@ -41,9 +42,10 @@ pub use zellige_runtime::{
 /// All that writing and launching a kernel usually takes.
 pub mod prelude {
     pub use crate::{
-        Arg, Carry, Device, Element, Float, Format, Fp8, Hints, Index, Integer, Number, OnDevice,
-        Scaled, Tensor, Tile, Tiling, Val, View, ViewMut, bf16, dot, e4m3, e5m2, f16, grid, hint,
-        iota, kernel, require, select, traced, unroll,
+        AnyFormat, Arg, Carry, Device, Element, Float, Format, Fp8, Fp8Row, Fp8Tensor, Hints,
+        Index, Integer, Mxfp4, Mxfp8, Mxfp8E5m2, Number, Nvfp4, OnDevice, Scaled, StaticFormat,
+        Tensor, Tile, Tiling, Val, View, ViewMut, bf16, dot, e2m1, e4m3, e5m2, e8m0, f16, grid,
+        hint, iota, kernel, require, select, traced, unroll,
     };
 }
 

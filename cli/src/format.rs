@@ -130,7 +130,7 @@ impl FloatName {
 }
 
 /// A format that a product's operand can have.
-pub trait Operand: Format {
+pub trait Operand: StaticFormat {
     /// Rounds or quantizes `values` onto `device`.
     fn encode(values: &Matrix, device: &Device) -> Result<Tensor<Self, 2>>;
 

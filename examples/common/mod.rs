@@ -22,7 +22,7 @@ pub fn random<T: Float, const R: usize>(
 }
 
 /// A tensor of NaNs, so that an element which a kernel fails to write cannot pass for a result.
-pub fn poisoned<F: Format, const R: usize>(
+pub fn poisoned<F: StaticFormat, const R: usize>(
     device: &Device,
     shape: [usize; R],
 ) -> Result<Tensor<F, R>> {

@@ -71,6 +71,17 @@ pub struct ArrayArgument<'a> {
     pub mutable: bool,
     /// The array.
     pub array: &'a Array,
+    /// The axis along which each element holds two values, if one does.
+    pub packed_axis: Option<usize>,
+}
+
+impl ArrayArgument<'_> {
+    /// The shape as its user knows it, in values.
+    pub fn shape(&self) -> Vec<usize> {
+        let mut shape = self.array.shape.clone();
+        self.packed_axis.into_iter().for_each(|axis| shape[axis] *= 2);
+        shape
+    }
 }
 
 /// The arguments of one launch, flattened.

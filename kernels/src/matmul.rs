@@ -55,7 +55,11 @@ pub fn tiling_for<A: Format, B: Format>(a: &Tensor<A, 2>, b: &Tensor<B, 2>) -> T
     // A scale for each column takes the registers that the widest tile needs for its sums.
     let scales_each_column = b.format().scaling.is_some_and(|scaling| scaling.block[0] < 32);
     let widest = if scales_each_column { 128 } else { 256 };
-    choose_tiling([a.size(0), b.size(0)], A::INFO.code.bytes().max(B::INFO.code.bytes()), widest)
+    choose_tiling(
+        [a.size(0), b.size(0)],
+        a.format().code.bytes().max(b.format().code.bytes()),
+        widest,
+    )
 }
 
 /// The largest tile that gives every multiprocessor work, and is over half full along each side.

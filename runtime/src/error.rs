@@ -2,6 +2,7 @@
 
 use zellige_dsl::TensorError;
 use zellige_dsl::ir::{KernelError, Position};
+use zellige_dsl::number::DType;
 
 /// The result of a launch, or of a call on a device.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -94,6 +95,16 @@ pub enum Error {
     TooLarge {
         /// The shape.
         shape: Vec<usize>,
+    },
+
+    /// The bytes of an upload end inside an element.
+    #[error("{bytes} bytes are no whole number of {dtype} elements")]
+    #[non_exhaustive]
+    PartialElement {
+        /// How many were given.
+        bytes: usize,
+        /// The type of the elements.
+        dtype: DType,
     },
 
     /// The data for a tensor has too few or too many elements.

@@ -1,24 +1,47 @@
 //! Making tensors on a device, and reading them back.
 
 use zellige_dsl::Tensor;
-use zellige_dsl::number::{Format, Number, Scaling};
+use zellige_dsl::number::{AnyFormat, DType, Format, FormatInfo, Number, Scaling, StaticFormat};
 
 use crate::storage::Allocation;
 use crate::transfer::{self, Order};
 use crate::{Device, Result};
 
 impl Device {
-    /// A row-major tensor of zeros. An axis holds at most 2^40 elements.
+    /// A row-major tensor of zeros. An axis holds at most 2^40 values.
     ///
-    /// If a scale block is one row high, the scales of a column of blocks are contiguous, because a
-    /// matrix product reads them together.
-    pub fn zeros<F: Format, const R: usize>(&self, shape: [usize; R]) -> Result<Tensor<F, R>> {
-        let codes = transfer::zeros(self, F::INFO.code, &shape, Order::RowMajor)?;
-        let scales = |scaling: Scaling| {
-            let order = if scaling.block[0] == 1 { Order::AlignedColumns } else { Order::RowMajor };
-            transfer::zeros(self, scaling.scale, &scaling.scales_shape(shape), order)
+    /// Scales are row-major too, except `f32` ones whose block is one row high: there the scales of
+    /// a column of blocks are contiguous, because a matrix product reads them together.
+    pub fn zeros<F: StaticFormat, const R: usize>(
+        &self,
+        shape: [usize; R],
+    ) -> Result<Tensor<F, R>> {
+        self.allocate(F::INFO, shape)
+    }
+
+    /// [`Self::zeros`] in a format that is a value.
+    pub fn zeros_in<const R: usize>(
+        &self,
+        format: FormatInfo,
+        shape: [usize; R],
+    ) -> Result<Tensor<AnyFormat, R>> {
+        self.allocate(format, shape)
+    }
+
+    fn allocate<F: Format, const R: usize>(
+        &self,
+        format: FormatInfo,
+        shape: [usize; R],
+    ) -> Result<Tensor<F, R>> {
+        let codes = format.codes_shape(shape)?;
+        let codes = transfer::zeros(self, format.stored(), &codes, Order::RowMajor)?;
+        let scales = |level: Scaling| {
+            let by_columns = level.scale == DType::F32 && level.block[0] == 1;
+            let order = if by_columns { Order::AlignedColumns } else { Order::RowMajor };
+            transfer::zeros(self, level.scale, &level.scales_shape(shape), order)
         };
-        Ok(Tensor::from_arrays(codes, F::INFO.scaling.map(scales).transpose()?)?)
+        let scales: Vec<_> = format.levels().map(scales).collect::<Result<_>>()?;
+        Ok(Tensor::from_arrays_in(format, codes, scales)?)
     }
 
     /// A row-major tensor that holds a copy of `elements`.
@@ -27,7 +50,19 @@ impl Device {
         elements: &[T],
         shape: [usize; R],
     ) -> Result<Tensor<T, R>> {
-        Ok(Tensor::from_arrays(transfer::upload(self, elements, &shape)?, None)?)
+        let array = transfer::upload(self, T::DTYPE, bytemuck::cast_slice(elements), &shape)?;
+        Ok(Tensor::from_arrays(array, None)?)
+    }
+
+    /// [`Self::upload`] for a type that is a value. The `bytes` need no alignment.
+    pub fn upload_bytes<const R: usize>(
+        &self,
+        dtype: DType,
+        bytes: &[u8],
+        shape: [usize; R],
+    ) -> Result<Tensor<AnyFormat, R>> {
+        let array = transfer::upload(self, dtype, bytes, &shape)?;
+        Ok(Tensor::from_arrays_in(FormatInfo::plain(dtype), array, None)?)
     }
 }
 
@@ -41,8 +76,11 @@ pub trait OnDevice<F: Format> {
     where
         F: Number;
 
+    /// The bytes of its elements in row-major order; of a scaled tensor, those of its codes.
+    fn to_bytes(&self) -> Result<Vec<u8>>;
+
     /// Sets every byte of its elements, and of their scales, to `value`. Like a launch, this does
-    /// not wait for a GPU. `0xFF` makes a NaN in every float type.
+    /// not wait for a GPU. `0xFF` makes a NaN in every float type that has one.
     fn fill_bytes(&mut self, value: u8) -> Result<()>;
 }
 
@@ -57,6 +95,11 @@ impl<F: Format, const R: usize> OnDevice<F> for Tensor<F, R> {
     where
         F: Number,
     {
+        transfer::download(self.arrays()?.0)
+    }
+
+    #[track_caller]
+    fn to_bytes(&self) -> Result<Vec<u8>> {
         transfer::download(self.arrays()?.0)
     }
 

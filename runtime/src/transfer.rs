@@ -45,35 +45,44 @@ fn lay_out(dtype: DType, shape: &[usize], order: Order) -> Option<(Vec<usize>, u
     isize::try_from(bytes).is_ok().then_some((strides, bytes))
 }
 
-/// A new row-major array that holds `elements`.
-pub(crate) fn upload<T: Number>(device: &Device, elements: &[T], shape: &[usize]) -> Result<Array> {
-    if element_count(shape) != elements.len() {
-        return Err(Error::WrongLength { elements: elements.len(), shape: shape.to_vec() });
+/// A new row-major array that holds the elements in `bytes`.
+pub(crate) fn upload(
+    device: &Device,
+    dtype: DType,
+    bytes: &[u8],
+    shape: &[usize],
+) -> Result<Array> {
+    if !bytes.len().is_multiple_of(dtype.bytes()) {
+        return Err(Error::PartialElement { bytes: bytes.len(), dtype });
     }
-    let array = zeros(device, T::DTYPE, shape, Order::RowMajor)?;
-    if !elements.is_empty() {
-        Allocation::of(&array, "self")?.memory.write(0, bytemuck::cast_slice(elements))?;
+    let elements = bytes.len() / dtype.bytes();
+    if element_count(shape) != elements {
+        return Err(Error::WrongLength { elements, shape: shape.to_vec() });
+    }
+    let array = zeros(device, dtype, shape, Order::RowMajor)?;
+    if !bytes.is_empty() {
+        Allocation::of(&array, "self")?.memory.write(0, bytes)?;
     }
     Ok(array)
 }
 
-/// The elements of `array`, in row-major order.
+/// The elements of `array` in row-major order, as their own type or as bytes.
 pub(crate) fn download<T: Number>(array: &Array) -> Result<Vec<T>> {
     let memory = &Allocation::of(array, "self")?.memory;
     if is_empty(array) {
         return Ok(Vec::new());
     }
     // One copy of everything from the first element to the last beats one for each row.
-    let axes: Vec<_> = long_axes(array).collect();
-    let mut spanned = host_zeros::<T>(span(axes.iter().copied()))?;
-    memory.read(array.offset * size_of::<T>(), bytemuck::cast_slice_mut(&mut spanned))?;
+    let (axes, width) = (Vec::from_iter(long_axes(array)), array.dtype.bytes() / size_of::<T>());
+    let mut spanned = host_zeros::<T>(span(axes.iter().copied()) * width)?;
+    memory.read(array.offset * array.dtype.bytes(), bytemuck::cast_slice_mut(&mut spanned))?;
     let (outer, run) = split_run(&axes);
     if outer.is_empty() {
         return Ok(spanned);
     }
-    let mut elements = host_zeros(element_count(&array.shape))?;
-    for (elements, offset) in elements.chunks_exact_mut(run).zip(offsets(outer)) {
-        elements.copy_from_slice(&spanned[offset..][..run]);
+    let mut elements = host_zeros(element_count(&array.shape) * width)?;
+    for (elements, offset) in elements.chunks_exact_mut(run * width).zip(offsets(outer)) {
+        elements.copy_from_slice(&spanned[offset * width..][..run * width]);
     }
     Ok(elements)
 }

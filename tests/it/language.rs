@@ -60,7 +60,10 @@ fn noise<const R: usize>(at: [usize; R]) -> f32 {
 }
 
 /// A tensor of 0xFF bytes: NaN in every float type.
-fn poisoned<F: Format, const R: usize>(device: &Device, shape: [usize; R]) -> Result<Tensor<F, R>> {
+fn poisoned<F: StaticFormat, const R: usize>(
+    device: &Device,
+    shape: [usize; R],
+) -> Result<Tensor<F, R>> {
     let mut tensor = device.zeros(shape)?;
     tensor.fill_bytes(0xFF)?;
     Ok(tensor)

@@ -6,9 +6,9 @@ use zellige::prelude::*;
 use crate::matrix::{Layout, Matrix, indices, widen};
 
 /// A format whose codes are floats.
-pub trait Codes: Format<Code: Float> {}
+pub trait Codes: StaticFormat<Code: Float> {}
 
-impl<F: Format<Code: Float>> Codes for F {}
+impl<F: StaticFormat<Code: Float>> Codes for F {}
 
 /// A matrix in the format `F`, on the host.
 pub struct Operand<F: Codes> {
@@ -63,7 +63,7 @@ impl Product {
     }
 
     /// Checks `c`, a product of codes in the format `F`, and its guard bytes.
-    pub fn check<F: Format, C: Float>(&self, c: &Tensor<C, 2>) -> Result<()> {
+    pub fn check<F: StaticFormat, C: Float>(&self, c: &Tensor<C, 2>) -> Result<()> {
         // Hopper's tensor cores keep about 14 bits of a sum of 8-bit products.
         let is_coarse = c.device()?.target().is_some() && F::INFO.code.bits() == 8;
         let summing = if is_coarse { 4e-4 } else { 4e-6 };

@@ -50,8 +50,10 @@ impl<'a> Recorder<'_, 'a> {
     ) -> Result<(), TensorError> {
         let (name, (codes, scales)) = (self.name, tensor.arrays()?);
         self.key(&tensor.format());
-        let arrays = std::iter::once(codes).chain(scales);
-        self.arguments.arrays.extend(arrays.map(|array| ArrayArgument { name, mutable, array }));
+        let packed_axis = tensor.format().packed_axis(R);
+        let codes = ArrayArgument { name, mutable, array: codes, packed_axis };
+        let scales = scales.iter().map(|array| ArrayArgument { array, packed_axis: None, ..codes });
+        self.arguments.arrays.extend(std::iter::once(codes).chain(scales));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::ptr;
 use super::arg::Bytes;
 use super::{Tile, Tiling, Val};
 use crate::ir::Hints;
-use crate::number::{DType, Element, Format, FormatInfo, bf16, e4m3, e5m2, f16};
+use crate::number::{DType, Element, Format, FormatInfo, bf16, e2m1, e4m3, e5m2, e8m0, f16};
 use crate::trace::{Handle, Variable};
 use crate::{Tensor, View, ViewMut};
 
@@ -104,7 +104,8 @@ impl<T: Element> Carry for Val<T> {
 
 impl<F: Format, const R: usize> Carry for Tile<F, R> {
     fn visit(&mut self, visitor: &mut Visitor<'_>) {
-        for part in std::iter::once(&mut self.codes).chain(&mut self.scales) {
+        let scales = self.scales.iter_mut().flatten().map(|scales| &mut scales.part);
+        for part in std::iter::once(&mut self.codes).chain(scales) {
             (visitor.on_handle)(&mut part.handle);
         }
     }
@@ -175,7 +176,7 @@ macro_rules! floats {
     )*};
 }
 
-floats!(e4m3, e5m2, f16, bf16, f32, f64);
+floats!(e2m1, e4m3, e5m2, e8m0, f16, bf16, f32, f64);
 
 macro_rules! plain {
     ($($plain:ty),*) => {$(

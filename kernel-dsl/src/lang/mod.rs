@@ -14,6 +14,7 @@ mod math;
 mod operand;
 mod operators;
 mod part;
+mod scaled;
 mod tile;
 mod val;
 
@@ -24,7 +25,9 @@ pub use directives::{Tiling, hint, require};
 pub use loops::{Grid, grid, unroll};
 pub use operand::{Bits, Coordinates, IntoIndex, Operand};
 pub(crate) use part::Part;
-pub use tile::{Tile, dot, iota};
+pub(crate) use scaled::Scales;
+pub use scaled::dot;
+pub use tile::{Tile, iota};
 pub use val::{Index, Val};
 
 /// What the macros expand to.

@@ -2,7 +2,7 @@
 
 use super::part::Part;
 use super::{Index, Tile, Val};
-use crate::number::{Element, Float, Integer, bf16, e4m3, e5m2, f16};
+use crate::number::{Element, Float, Integer, bf16, e2m1, e4m3, e5m2, e8m0, f16};
 use crate::trace;
 
 /// What combines with a tile of `T` and rank `R`: another such tile, a `Val<T>` or a plain `T`.
@@ -53,7 +53,7 @@ macro_rules! plain_operands {
     )*};
 }
 
-plain_operands!(bool, i8, u8, i16, u16, i32, u32, i64, u64, e4m3, e5m2, f16, bf16);
+plain_operands!(bool, i8, u8, i16, u16, i32, u32, i64, u64, e2m1, e4m3, e5m2, e8m0, f16, bf16);
 
 impl<const R: usize> Operand<i64, R> for usize {
     fn into_part(self) -> Part<R> {

@@ -1,95 +1,114 @@
-//! Formats: what a tensor or tile holds, with or without scales.
+//! Formats as Rust types: what a tensor or tile holds, with or without scales.
 
-use std::fmt;
+use super::{DType, Element, Float, FormatInfo, Number, Scaling, e2m1, e4m3, e5m2, e8m0};
 
-use super::{DType, Element, Float, e4m3};
-
-/// The element type of a tensor or tile: a plain [`Element`], or codes under block scales.
+/// The element type of a tensor or tile: a plain [`Element`], codes under scales, or [`AnyFormat`].
 pub trait Format: Copy + Send + Sync + 'static {
-    /// The type of the stored elements.
-    type Code: Element;
+    /// The type of a tile's codes.
+    type Code: Format;
 
-    /// This format as a run-time value.
+    /// The type of a tensor's codes: [`Self::Code`], or `u8` where two codes share a byte.
+    type Stored: Format;
+
+    /// The type of the scales.
+    type Scale: Format;
+}
+
+/// A format that its type tells: any but [`AnyFormat`].
+#[diagnostic::on_unimplemented(
+    message = "the type `{Self}` does not tell which format it is",
+    note = "bound it by `StaticFormat`, or ask a tensor for its `format()` and use `zeros_in`"
+)]
+pub trait StaticFormat: Format<Code: Element, Stored: Element, Scale: Float> {
+    /// This format as a value.
     const INFO: FormatInfo;
 }
 
 /// A format in which a value is its code times the scale of its block.
-pub trait Scaled: Format<Code: Float> {
-    /// The type of the scales.
-    type Scale: Float;
-
+pub trait Scaled: StaticFormat<Code: Float, Stored: Number> {
     /// The extent of a block along a tensor's last two axes.
     const BLOCK: [usize; 2];
 }
 
-/// A [`Format`] as a run-time value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct FormatInfo {
-    /// The type of the stored elements.
-    pub code: DType,
-    /// The scales, if the format has any.
-    pub scaling: Option<Scaling>,
-}
+/// A format that is chosen while the program runs, and that `format()` tells.
+///
+/// A kernel is still compiled for each format, and is as fast as on a typed tensor.
+#[derive(Clone, Copy, Debug)]
+pub struct AnyFormat;
 
-/// How a scaled format's scales cover its codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Scaling {
-    /// The type of the scales.
-    pub scale: DType,
-    /// The extent of a block along a tensor's last two axes. The last block of each may be short.
-    pub block: [usize; 2],
-}
-
-impl Scaling {
-    /// The extent of a block along `axis` of a tensor with `rank` axes.
-    pub fn block_along(&self, axis: usize, rank: usize) -> usize {
-        (axis + 2).checked_sub(rank).map_or(1, |last_two| self.block[last_two])
-    }
-
-    /// The shape of the scales that cover codes of shape `shape`.
-    pub fn scales_shape<const R: usize>(&self, shape: [usize; R]) -> [usize; R] {
-        std::array::from_fn(|axis| shape[axis].div_ceil(self.block_along(axis, R)))
-    }
+impl Format for AnyFormat {
+    type Code = Self;
+    type Stored = Self;
+    type Scale = Self;
 }
 
 impl<T: Element> Format for T {
     type Code = T;
-    const INFO: FormatInfo = FormatInfo { code: T::DTYPE, scaling: None };
-}
-
-/// [`e4m3`] codes with one `f32` scale for each block of `ROWS` by `COLUMNS`, both powers of two.
-///
-/// DeepSeek's recipe multiplies `Fp8<1, 128>` activations by `Fp8<128, 128>` weights.
-#[derive(Clone, Copy, Debug)]
-pub struct Fp8<const ROWS: usize, const COLUMNS: usize>;
-
-impl<const ROWS: usize, const COLUMNS: usize> Format for Fp8<ROWS, COLUMNS> {
-    type Code = e4m3;
-    const INFO: FormatInfo = {
-        assert!(
-            ROWS.is_power_of_two() && COLUMNS.is_power_of_two(),
-            "the sides of a scale block must be powers of two"
-        );
-        let scaling = Scaling { scale: DType::F32, block: Self::BLOCK };
-        FormatInfo { code: DType::E4M3, scaling: Some(scaling) }
-    };
-}
-
-impl<const ROWS: usize, const COLUMNS: usize> Scaled for Fp8<ROWS, COLUMNS> {
+    type Stored = T;
     type Scale = f32;
-    const BLOCK: [usize; 2] = [ROWS, COLUMNS];
 }
 
-impl fmt::Display for FormatInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.code)?;
-        match self.scaling {
-            Some(Scaling { scale, block: [rows, columns] }) => {
-                write!(f, " with {scale} scales per {rows}x{columns}")
-            }
-            None => Ok(()),
-        }
-    }
+#[diagnostic::do_not_recommend]
+impl<T: Element> StaticFormat for T {
+    const INFO: FormatInfo = FormatInfo::plain(T::DTYPE);
 }
+
+macro_rules! scaled_formats {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident $(<$(const $side:ident),*>)?:
+        $code:ident in $stored:ident, $scale:ident per $block:expr, has_factor: $has_factor:literal;
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name $(<$(const $side: usize),*>)?;
+
+        impl $(<$(const $side: usize),*>)? Format for $name $(<$($side),*>)? {
+            type Code = $code;
+            type Stored = $stored;
+            type Scale = $scale;
+        }
+
+        impl $(<$(const $side: usize),*>)? StaticFormat for $name $(<$($side),*>)? {
+            const INFO: FormatInfo = info($code::DTYPE, $scale::DTYPE, $block, $has_factor);
+        }
+
+        impl $(<$(const $side: usize),*>)? Scaled for $name $(<$($side),*>)? {
+            const BLOCK: [usize; 2] = $block;
+        }
+    )*};
+}
+
+const fn info(code: DType, scale: DType, block: [usize; 2], has_factor: bool) -> FormatInfo {
+    assert!(
+        block[0].is_power_of_two() && block[1].is_power_of_two(),
+        "the sides of a scale block must be powers of two"
+    );
+    FormatInfo { has_factor, ..FormatInfo::scaled(code, scale, block) }
+}
+
+scaled_formats! {
+    /// [`e4m3`] codes with one `f32` scale for each block of `ROWS` by `COLUMNS`, both powers of two.
+    ///
+    /// DeepSeek's recipe multiplies `Fp8<1, 128>` activations by `Fp8<128, 128>` weights.
+    Fp8<const ROWS, const COLUMNS>: e4m3 in e4m3, f32 per [ROWS, COLUMNS], has_factor: false;
+
+    /// [`e4m3`] codes with one [`e8m0`] scale for each 32 of a row.
+    Mxfp8: e4m3 in e4m3, e8m0 per [1, 32], has_factor: false;
+
+    /// [`e5m2`] codes with one [`e8m0`] scale for each 32 of a row.
+    Mxfp8E5m2: e5m2 in e5m2, e8m0 per [1, 32], has_factor: false;
+
+    /// [`e2m1`] codes, two to a byte, with one [`e8m0`] scale for each 32 of a row.
+    Mxfp4: e2m1 in u8, e8m0 per [1, 32], has_factor: false;
+
+    /// [`e2m1`] codes, two to a byte, with one [`e4m3`] scale for each 16 of a row, and one `f32`
+    /// factor for each matrix. A tensor or tile that is made from parts has none until given one.
+    Nvfp4: e2m1 in u8, e4m3 per [1, 16], has_factor: true;
+}
+
+/// [`e4m3`] codes with one `f32` scale for each matrix.
+pub type Fp8Tensor = Fp8<{ Scaling::WHOLE }, { Scaling::WHOLE }>;
+
+/// [`e4m3`] codes with one `f32` scale for each row.
+pub type Fp8Row = Fp8<1, { Scaling::WHOLE }>;

@@ -1,9 +1,9 @@
 //! What only a kernel can do with a tensor: read its run-time extents, load and store.
 
 use super::Tensor;
-use crate::lang::{Coordinates, Index, Part, Tile, Val};
+use crate::lang::{Coordinates, Index, Part, Scales, Tile, Val};
 use crate::number::{Format, Number};
-use crate::trace::Handle;
+use crate::trace::{self, Handle};
 
 impl<F: Format, const R: usize> Tensor<F, R> {
     /// The extent of `axis`, at run time.
@@ -27,6 +27,8 @@ impl<F: Format, const R: usize> Tensor<F, R> {
 
     /// The tile of this `shape` whose first element is at `start`. What lies beyond an edge, on
     /// either side, reads as zero. A scaled tile comes with its scales, wherever it starts.
+    ///
+    /// Along an axis that is packed, the start and the extent must be known to be even.
     #[track_caller]
     pub fn load(&self, start: impl Coordinates<R>, shape: [usize; R]) -> Tile<F, R> {
         self.read(start.into_indices(), shape, 0)
@@ -35,29 +37,40 @@ impl<F: Format, const R: usize> Tensor<F, R> {
     /// Writes `tile` with its first element at `start`, dropping what lies beyond an edge.
     ///
     /// A scaled tile replaces the scales of its blocks, so it must start on a block and span whole
-    /// blocks.
+    /// blocks. A scale that covers a whole axis, and a factor, are replaced by every store.
     #[track_caller]
     pub fn store(&mut self, start: impl Coordinates<R>, tile: Tile<F, R>) {
-        self.write(start.into_indices(), tile.codes.handle, tile.scales.map(|part| part.handle));
+        let (format, found) = (self.format(), tile.format());
+        if !found.has_types_of(format) || found.has_factor != format.has_factor {
+            trace::fail(format!("a tensor in {format} cannot take a tile in {found}"));
+        }
+        let scales: Vec<_> = tile.scales.iter().flatten().map(|level| level.part.handle).collect();
+        self.write(start.into_indices(), tile.codes.handle, &scales);
     }
 
     #[track_caller]
     fn read<const N: usize>(&self, start: [Index; R], shape: [usize; N], fill: u64) -> Tile<F, N> {
+        let format = self.format();
         let tile = self.raw.record(|trace, tensor| {
             let start = trace.values(&start.map(Index::handle))?;
             let (codes, scales) = tensor.load(trace, &start, &shape, fill)?;
-            Ok(Tile::new(Part::of(trace, codes), scales.map(|scales| Part::of(trace, scales))))
+            let scales: Vec<_> = scales.into_iter().map(|level| Part::of(trace, level)).collect();
+            Ok((Part::of(trace, codes), scales))
         });
-        tile.unwrap_or(Tile::new(Part { handle: Handle::Dead, shape }, None))
+        let (codes, scales) = tile
+            .unwrap_or((Part { handle: Handle::Dead, shape }, vec![Part::scalar(Handle::Dead); 2]));
+        let mut levels = scales.into_iter().zip(format.levels());
+        let mut level = || levels.next().map(|(part, scaling)| Scales::new(part, scaling));
+        Tile::new(format.code, codes, [level(), level()])
     }
 
     #[track_caller]
-    fn write(&mut self, start: [Index; R], codes: Handle, scales: Option<Handle>) {
+    fn write(&mut self, start: [Index; R], codes: Handle, scales: &[Handle]) {
         self.raw.record(|trace, tensor| {
             let start = trace.values(&start.map(Index::handle))?;
             let codes = trace.value(codes)?;
-            let scales = scales.map(|scales| trace.value(scales)).transpose()?;
-            tensor.store(trace, &start, codes, scales)
+            let scales = trace.values(scales)?;
+            tensor.store(trace, &start, codes, &scales)
         });
     }
 }
@@ -78,6 +91,6 @@ impl<T: Number, const R: usize> Tensor<T, R> {
     /// Writes one element, unless `at` is out of bounds.
     #[track_caller]
     pub fn set(&mut self, at: impl Coordinates<R>, value: Val<T>) {
-        self.write(at.into_indices(), value.handle(), None);
+        self.write(at.into_indices(), value.handle(), &[]);
     }
 }

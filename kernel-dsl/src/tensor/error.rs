@@ -1,7 +1,7 @@
 //! What can be wrong with a tensor on the host.
 
 use crate::ir::BufferClass;
-use crate::number::FormatInfo;
+use crate::number::{DType, FormatInfo};
 
 /// A tensor or view that cannot be made, or cannot be used here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +16,26 @@ pub enum TensorError {
 
     #[error("a slice of axis {axis} starts at {start}, inside a scale block of {block}")]
     SplitsBlock { axis: usize, start: usize, block: usize },
+
+    #[error(
+        "{start}..{end} of axis {axis} splits a byte that holds two values; cut at even indices"
+    )]
+    SplitsByte { axis: usize, start: usize, end: usize },
+
+    #[error("axis {axis} of {shape:?} holds two values in each byte, so its extent must be even")]
+    OddExtent { axis: usize, shape: Vec<usize> },
+
+    #[error("no tensor can be in {format}: {rule}")]
+    Unsound { format: FormatInfo, rule: &'static str },
+
+    #[error("this tensor is in {found}, not in {expected}")]
+    WrongFormat { expected: FormatInfo, found: FormatInfo },
+
+    #[error("a tensor in {format} has no scales")]
+    NoScales { format: FormatInfo },
+
+    #[error("a tensor in {format} is made of parts in {expected:?}, not in {found:?}")]
+    WrongParts { format: FormatInfo, expected: Vec<DType>, found: Vec<DType> },
 
     #[error("codes {codes:?} in {format} need scales {expected:?}, not {found:?}")]
     ScalesShape { format: FormatInfo, codes: Vec<usize>, expected: Vec<usize>, found: Vec<usize> },

@@ -1,15 +1,18 @@
 //! Tensors on the host: strided arrays, and the arithmetic of their views.
 
+use std::iter::once;
+
 use super::TensorError;
 use crate::host::Array;
 use crate::ir::BufferClass;
-use crate::number::{DType, FormatInfo};
+use crate::number::{DType, FormatInfo, Scaling};
 
 /// The arrays behind a tensor on the host. Every element lies inside its storage.
 #[derive(Clone, Debug)]
 pub(super) struct HostTensor {
     pub codes: Array,
-    pub scales: Option<Array>,
+    /// One for each of the format's levels.
+    pub scales: Vec<Array>,
 }
 
 impl HostTensor {
@@ -18,30 +21,57 @@ impl HostTensor {
         format: FormatInfo,
         rank: usize,
         codes: Array,
-        scales: Option<Array>,
+        scales: Vec<Array>,
     ) -> Result<Self, TensorError> {
-        let has_rank = |array: &Array| array.shape.len() == rank && array.strides.len() == rank;
-        if codes.dtype != format.code
-            || scales.as_ref().map(|scales| scales.dtype) != format.scaling.map(|s| s.scale)
-            || !std::iter::once(&codes).chain(&scales).all(has_rank)
-        {
+        check_format(format, rank)?;
+        let arrays = || once(&codes).chain(&scales);
+        let expected: Vec<_> =
+            once(format.stored()).chain(format.levels().map(|level| level.scale)).collect();
+        let found: Vec<_> = arrays().map(|array| array.dtype).collect();
+        if expected != found {
+            return Err(TensorError::WrongParts { format, expected, found });
+        }
+        if !arrays().all(|array| array.shape.len() == rank && array.strides.len() == rank) {
             return Err(TensorError::WrongArrays { format, rank });
         }
-        std::iter::once(&codes).chain(&scales).try_for_each(check_bounds)?;
-        if let Some(scales) = &scales {
-            let blocks = |axis: usize| codes.shape[axis].div_ceil(block(format, axis, rank));
+        arrays().try_for_each(check_bounds)?;
+        let tensor = Self { codes, scales };
+        let shape = tensor.shape(format);
+        if shape.iter().any(|&extent| extent > BufferClass::MAX_EXTENT) {
+            return Err(TensorError::TooLarge { shape, strides: tensor.codes.strides });
+        }
+        for (level, scales) in format.levels().zip(&tensor.scales) {
+            let blocks = |axis| Scaling::blocks(shape[axis], level.block_along(axis, rank));
             let (expected, found) = ((0..rank).map(blocks).collect(), scales.shape.clone());
             if expected != found {
-                let codes = codes.shape;
-                return Err(TensorError::ScalesShape { format, codes, expected, found });
+                return Err(TensorError::ScalesShape { format, codes: shape, expected, found });
             }
         }
-        Ok(Self { codes, scales })
+        Ok(tensor)
     }
 
-    pub fn extent(&self, axis: usize) -> Result<usize, TensorError> {
-        let rank = self.codes.shape.len();
-        self.codes.shape.get(axis).copied().ok_or(TensorError::NoSuchAxis { axis, rank })
+    /// An array as a tensor without scales.
+    pub fn plain(array: &Array) -> Self {
+        Self { codes: array.clone(), scales: Vec::new() }
+    }
+
+    fn rank(&self) -> usize {
+        self.codes.shape.len()
+    }
+
+    /// How many values one element of the codes holds along `axis`.
+    fn packing(&self, format: FormatInfo, axis: usize) -> usize {
+        if format.packed_axis(self.rank()) == Some(axis) { 2 } else { 1 }
+    }
+
+    pub fn shape(&self, format: FormatInfo) -> Vec<usize> {
+        (0..self.rank()).flat_map(|axis| self.extent(format, axis)).collect()
+    }
+
+    pub fn extent(&self, format: FormatInfo, axis: usize) -> Result<usize, TensorError> {
+        let stored = self.codes.shape.get(axis);
+        let stored = stored.ok_or(TensorError::NoSuchAxis { axis, rank: self.rank() })?;
+        Ok(stored * self.packing(format, axis))
     }
 
     /// The part of `start..end` that lies inside this tensor.
@@ -51,23 +81,22 @@ impl HostTensor {
         axis: usize,
         [start, end]: [i64; 2],
     ) -> Result<Self, TensorError> {
-        let extent = self.extent(axis)? as i64;
+        let extent = self.extent(format, axis)? as i64;
         let [start, end] = [start, end].map(|bound| bound.clamp(0, extent) as usize);
         let (start, length) = if start < end { (start, end - start) } else { (0, 0) };
-        let block = block(format, axis, self.codes.shape.len());
-        if !start.is_multiple_of(block) {
+        let block = format.scaling.map_or(1, |scaling| scaling.block_along(axis, self.rank()));
+        if block != Scaling::WHOLE && !start.is_multiple_of(block) {
             return Err(TensorError::SplitsBlock { axis, start, block });
         }
-        Ok(self.narrow(axis, start, length, block))
+        self.narrow(format, axis, start, length)
     }
 
     pub fn at(&self, format: FormatInfo, index: i64) -> Result<Self, TensorError> {
-        let extent = self.extent(0)?;
+        let extent = self.extent(format, 0)?;
         if !(0..extent as i64).contains(&index) {
             return Err(TensorError::IndexOutOfBounds { index, extent });
         }
-        let row = self.narrow(0, index as usize, 1, block(format, 0, self.codes.shape.len()));
-        Ok(row.map(|array| {
+        Ok(self.narrow(format, 0, index as usize, 1)?.map(|array| {
             array.shape.remove(0);
             array.strides.remove(0);
         }))
@@ -80,28 +109,56 @@ impl HostTensor {
         })
     }
 
-    fn narrow(&self, axis: usize, start: usize, length: usize, block: usize) -> Self {
-        let narrow = |array: &Array, block: usize| {
+    fn narrow(
+        &self,
+        format: FormatInfo,
+        axis: usize,
+        start: usize,
+        length: usize,
+    ) -> Result<Self, TensorError> {
+        let packing = self.packing(format, axis);
+        if !start.is_multiple_of(packing) || !length.is_multiple_of(packing) {
+            return Err(TensorError::SplitsByte { axis, start, end: start + length });
+        }
+        let narrow = |array: &Array, side: usize| {
             let mut array = array.clone();
-            array.shape[axis] = length.div_ceil(block);
+            array.shape[axis] = Scaling::blocks(length, side);
             // An empty array's strides may lead out of the storage.
             if !array.shape.contains(&0) {
-                array.offset += start / block * array.strides[axis];
+                array.offset += start / side * array.strides[axis];
             }
             array
         };
-        let scales = self.scales.as_ref().map(|scales| narrow(scales, block));
-        Self { codes: narrow(&self.codes, 1), scales }
+        let sides = format.levels().map(|level| level.block_along(axis, self.rank()));
+        let scales = self.scales.iter().zip(sides).map(|(scales, side)| narrow(scales, side));
+        Ok(Self { codes: narrow(&self.codes, packing), scales: scales.collect() })
     }
 
     fn map(mut self, change: impl Fn(&mut Array)) -> Self {
-        std::iter::once(&mut self.codes).chain(&mut self.scales).for_each(change);
+        once(&mut self.codes).chain(&mut self.scales).for_each(change);
         self
     }
 }
 
-fn block(format: FormatInfo, axis: usize, rank: usize) -> usize {
-    format.scaling.map_or(1, |scaling| scaling.block_along(axis, rank))
+impl FormatInfo {
+    /// The shape of the codes of a tensor with this `shape`, if a tensor can have both.
+    pub fn codes_shape<const R: usize>(
+        &self,
+        mut shape: [usize; R],
+    ) -> Result<[usize; R], TensorError> {
+        check_format(*self, R)?;
+        if let Some(axis) = self.packed_axis(R) {
+            if !shape[axis].is_multiple_of(2) {
+                return Err(TensorError::OddExtent { axis, shape: shape.into() });
+            }
+            shape[axis] /= 2;
+        }
+        Ok(shape)
+    }
+}
+
+fn check_format(format: FormatInfo, rank: usize) -> Result<(), TensorError> {
+    format.broken_rule(rank).map_or(Ok(()), |rule| Err(TensorError::Unsound { format, rule }))
 }
 
 fn check_bounds(array: &Array) -> Result<(), TensorError> {

@@ -3,6 +3,7 @@
 mod access;
 mod error;
 mod host;
+mod parts;
 mod raw;
 mod view;
 
@@ -14,7 +15,7 @@ use raw::RawTensor;
 pub use view::{Span, View, ViewMut};
 
 use crate::host::Array;
-use crate::number::{Format, FormatInfo, Number, Scaled};
+use crate::number::{Format, FormatInfo, Number, StaticFormat};
 
 /// A strided array of `R` axes in the format `F`, in the memory of some device.
 ///
@@ -36,23 +37,46 @@ impl<F: Format, const R: usize> Tensor<F, R> {
 
     /// A tensor over these arrays, if they fit its type, each other and their storage.
     #[doc(hidden)]
-    pub fn from_arrays(codes: Array, scales: Option<Array>) -> Result<Self, TensorError> {
-        RawTensor::new(F::INFO, R, codes, scales).map(Self::from_raw)
+    pub fn from_arrays(
+        codes: Array,
+        scales: impl IntoIterator<Item = Array>,
+    ) -> Result<Self, TensorError>
+    where
+        F: StaticFormat,
+    {
+        Self::from_arrays_in(F::INFO, codes, scales)
     }
 
-    /// The codes and scales, unless this is an invalid view or is inside a kernel.
+    /// [`Self::from_arrays`] in `format`, which the caller knows to be `F`.
+    #[doc(hidden)]
+    pub fn from_arrays_in(
+        format: FormatInfo,
+        codes: Array,
+        scales: impl IntoIterator<Item = Array>,
+    ) -> Result<Self, TensorError> {
+        RawTensor::new(format, R, codes, scales.into_iter().collect()).map(Self::from_raw)
+    }
+
+    /// The codes and each level of scales, unless this is an invalid view or is inside a kernel.
     #[doc(hidden)]
     #[track_caller]
-    pub fn arrays(&self) -> Result<(&Array, Option<&Array>), TensorError> {
+    pub fn arrays(&self) -> Result<(&Array, &[Array]), TensorError> {
         self.raw.arrays()
     }
 
-    /// The format as a value. It is `F`, except that transposing swaps the sides of a scale block.
+    /// The format as a value. Transposing swaps the sides of its scale block.
     pub fn format(&self) -> FormatInfo {
         self.raw.format
     }
 
-    /// The extent of `axis`, as a plain number.
+    /// The axis along which neighbouring codes are adjacent in memory, if there is one. A kernel
+    /// knows it at JIT time, and can shape its tiles to suit.
+    #[track_caller]
+    pub fn contiguous_axis(&self) -> Option<usize> {
+        self.raw.contiguous_axis()
+    }
+
+    /// The extent of `axis` in values, as a plain number.
     ///
     /// A kernel that calls this is compiled anew for each extent; [`Self::dim`] avoids that. On the
     /// host, an axis that does not exist has extent 0.
@@ -85,29 +109,6 @@ impl<T: Number, const R: usize> Tensor<T, R> {
         let (array, _) = self.arrays()?;
         let array = Array { offset, shape: shape.into(), strides: strides.into(), ..array.clone() };
         Tensor::from_arrays(array, None)
-    }
-}
-
-impl<F: Scaled, const R: usize> Tensor<F, R> {
-    /// Joins codes with their scales, one for each block, whole or not. Host only.
-    #[track_caller]
-    pub fn from_parts(
-        codes: Tensor<F::Code, R>,
-        scales: Tensor<F::Scale, R>,
-    ) -> Result<Self, TensorError> {
-        Self::from_arrays(codes.arrays()?.0.clone(), Some(scales.arrays()?.0.clone()))
-    }
-
-    /// The codes alone.
-    #[track_caller]
-    pub fn codes(&self) -> View<'_, F::Code, R> {
-        View::new(self.raw.codes())
-    }
-
-    /// The scales alone.
-    #[track_caller]
-    pub fn scales(&self) -> View<'_, F::Scale, R> {
-        View::new(self.raw.scales(<F::Scale as Format>::INFO.code))
     }
 }
 

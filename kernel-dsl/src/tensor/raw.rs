@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use super::TensorError;
 use super::host::HostTensor;
 use crate::host::Array;
-use crate::number::{DType, FormatInfo};
+use crate::number::{FormatInfo, StaticFormat};
 use crate::trace::{self, Handle, Recorded, Trace, TracedTensor};
 
 #[derive(Clone, Debug)]
@@ -28,16 +28,16 @@ impl RawTensor {
         format: FormatInfo,
         rank: usize,
         codes: Array,
-        scales: Option<Array>,
+        scales: Vec<Array>,
     ) -> Result<Self, TensorError> {
         let host = HostTensor::new(format, rank, codes, scales)?;
         Ok(Self { format, place: Place::Host(host) })
     }
 
     #[track_caller]
-    pub fn arrays(&self) -> Result<(&Array, Option<&Array>), TensorError> {
+    pub fn arrays(&self) -> Result<(&Array, &[Array]), TensorError> {
         match &self.place {
-            Place::Host(host) => Ok((&host.codes, host.scales.as_ref())),
+            Place::Host(host) => Ok((&host.codes, &host.scales)),
             Place::Invalid(error) => Err(error.clone()),
             Place::Kernel(_) => {
                 trace::fail(TensorError::HostOnly);
@@ -46,9 +46,9 @@ impl RawTensor {
         }
     }
 
-    pub fn host_shape(&self) -> Option<&[usize]> {
+    pub fn host_shape(&self) -> Option<Vec<usize>> {
         match &self.place {
-            Place::Host(host) => Some(&host.codes.shape),
+            Place::Host(host) => Some(host.shape(self.format)),
             _ => None,
         }
     }
@@ -58,8 +58,8 @@ impl RawTensor {
     pub fn twin(&self, name: &str, mutable: bool) -> Self {
         let arrays = self.arrays();
         self.recorded(trace::record(|trace| {
-            let (codes, scales) = arrays.map_err(|error| error.to_string())?;
-            Ok(TracedTensor::argument(trace, name, mutable, codes, scales.zip(self.format.scaling)))
+            let arrays = arrays.map_err(|error| error.to_string())?;
+            Ok(TracedTensor::argument(trace, name, mutable, self.format, arrays))
         }))
     }
 
@@ -99,10 +99,19 @@ impl RawTensor {
     #[track_caller]
     pub fn size(&self, axis: usize) -> usize {
         match &self.place {
-            Place::Host(host) => host.extent(axis).unwrap_or(0),
+            Place::Host(host) => host.extent(self.format, axis).unwrap_or(0),
             Place::Invalid(_) if !trace::is_active() => 0,
             // After an error the body runs on, and may well divide by this.
             _ => self.record(|trace, tensor| tensor.size(trace, axis)).unwrap_or(1),
+        }
+    }
+
+    #[track_caller]
+    pub fn contiguous_axis(&self) -> Option<usize> {
+        match &self.place {
+            Place::Host(host) => host.codes.class().unit_axis,
+            Place::Kernel(_) => self.record(|trace, tensor| Ok(tensor.contiguous_axis(trace)))?,
+            Place::Invalid(_) => None,
         }
     }
 
@@ -139,23 +148,24 @@ impl RawTensor {
 
     #[track_caller]
     pub fn codes(&self) -> Self {
-        let view = self.view(
-            |host| Ok(HostTensor { codes: host.codes.clone(), scales: None }),
-            |_, tensor| Ok(tensor.codes()),
-        );
-        Self { format: FormatInfo { code: self.format.code, scaling: None }, ..view }
+        let view = self
+            .view(|host| Ok(HostTensor::plain(&host.codes)), |trace, tensor| tensor.codes(trace));
+        Self { format: FormatInfo::plain(self.format.stored()), ..view }
     }
 
+    /// The block scales for 0, and the factor for 1.
     #[track_caller]
-    pub fn scales(&self, dtype: DType) -> Self {
+    pub fn level(&self, index: usize) -> Self {
+        let Some(level) = self.format.levels().nth(index) else {
+            let error = TensorError::NoScales { format: self.format };
+            trace::fail(&error);
+            return Self { format: f32::INFO, place: Place::Invalid(error) };
+        };
         let view = self.view(
-            |host| {
-                let codes = host.scales.clone().expect("a scaled tensor has scales");
-                Ok(HostTensor { codes, scales: None })
-            },
-            |trace, tensor| tensor.scales(trace),
+            |host| Ok(HostTensor::plain(&host.scales[index])),
+            |trace, tensor| tensor.level(trace, index),
         );
-        Self { format: FormatInfo { code: dtype, scaling: None }, ..view }
+        Self { format: FormatInfo::plain(level.scale), ..view }
     }
 }
 

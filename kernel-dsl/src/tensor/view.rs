@@ -81,7 +81,8 @@ impl<I: IntoIndex> Span for Range<I> {
 
 impl<I: IntoIndex> Span for RangeFrom<I> {
     fn bounds(self) -> [Index; 2] {
-        [self.start.into_index(), Index::new(i64::MAX)]
+        // Beyond any extent, and even, as the end of a packed axis must be known to be.
+        [self.start.into_index(), Index::new(1 << 62)]
     }
 }
 

@@ -88,6 +88,20 @@ impl Trace {
         self.cast(result, self.ty(x).dtype)
     }
 
+    /// `scales` in `f32`, repeated as far as it takes for them to broadcast to `shape`.
+    pub fn spread(&mut self, scales: Value, shape: &[usize]) -> Recorded<Value> {
+        let (scales, blocks) = (self.widen(scales)?, self.ty(scales).shape);
+        let sides = || shape.iter().copied().zip(blocks.iter().copied());
+        if sides().all(|(extent, blocks)| blocks == 1 || blocks == extent) {
+            return Ok(scales);
+        }
+        let apart: Vec<_> = sides().flat_map(|(_, blocks)| [blocks, 1]).collect();
+        let repeated: Vec<_> = sides().flat_map(|(extent, n)| [n, extent / n]).collect();
+        let scales = self.reshape(scales, &apart)?;
+        let scales = self.broadcast(scales, &repeated)?;
+        self.reshape(scales, shape)
+    }
+
     /// Each code times the scale of its block, in `f32`.
     pub fn dequantize(&mut self, codes: Value, scales: Value) -> Recorded<Value> {
         let shape = self.ty(codes).shape;

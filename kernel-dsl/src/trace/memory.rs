@@ -1,35 +1,47 @@
 //! Tensors inside a kernel. A view exists only while tracing: each load or store through it
-//! becomes an [`Access`] to the argument that it was cut from.
+//! becomes an access to the argument that it was cut from.
 
 use super::{Recorded, Trace, TraceId};
 use crate::host::Array;
-use crate::ir::{
-    Access, AccessAxis, BinaryOp, Buffer, BufferParam, Op, Predicate, SizeGuard, Type, Value,
-    Window,
-};
-use crate::number::Scaling;
+use crate::ir::{BinaryOp, Buffer, BufferParam, Op, Predicate, SizeGuard, Type, Value, Window};
+use crate::number::{FormatInfo, Scaling};
 
 /// A tensor argument, or a view of one.
 #[derive(Clone, Debug, Hash)]
 pub(crate) struct TracedTensor {
     trace: TraceId,
-    codes: Buffer,
-    scales: Option<Buffer>,
+    pub(super) codes: Buffer,
+    /// The axis of the buffers along which each element of the codes holds two values.
+    pub(super) packed: Option<usize>,
+    /// The block scales, and the factor.
+    pub(super) levels: Vec<Level>,
     /// What the view makes of each axis of the buffers.
-    cuts: Vec<Cut>,
+    pub(super) cuts: Vec<Cut>,
     /// For each axis of the view, that of the buffers.
     axes: Vec<usize>,
 }
 
-/// What a view makes of one axis of its buffers.
-#[derive(Clone, Copy, Debug, Hash)]
-struct Cut {
+/// One buffer of scales.
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Level {
+    pub buffer: Buffer,
+    /// How many values share a scale, along each axis.
+    pub block: Vec<usize>,
+}
+
+/// What a view makes of one axis of its buffers, counted in values.
+#[derive(Clone, Copy, Debug, Default, Hash)]
+pub(super) struct Cut {
     /// The part that it covers, unless that is the whole.
-    window: Option<Window>,
+    pub window: Option<Window>,
     /// The position in that part, if the view has dropped the axis.
-    fixed: Option<Value>,
-    /// How many codes share a scale.
-    block: usize,
+    pub fixed: Option<Value>,
+}
+
+impl Cut {
+    fn is_whole(&self) -> bool {
+        self.window.is_none() && self.fixed.is_none()
+    }
 }
 
 impl TracedTensor {
@@ -38,23 +50,29 @@ impl TracedTensor {
         trace: &mut Trace,
         name: &str,
         mutable: bool,
-        codes: &Array,
-        scales: Option<(&Array, Scaling)>,
+        format: FormatInfo,
+        (codes, scales): (&Array, &[Array]),
     ) -> Self {
-        let rank = codes.shape.len();
-        let block = |axis| scales.map_or(1, |(_, scaling)| scaling.block_along(axis, rank));
+        let (id, rank) = (trace.id, codes.shape.len());
         let mut declare = |name, array: &Array| {
             let class = array.class();
             let buffer = trace.kernel.buffers.push(BufferParam { name, mutable, class });
             trace.shapes.insert(buffer, array.shape.clone());
             buffer
         };
+        let codes = declare(name.to_owned(), codes);
+        let levels = format.levels().zip(scales).zip(["scales", "factor"]);
+        let levels = levels.map(|((scaling, array), part)| Level {
+            buffer: declare(format!("{name}.{part}"), array),
+            block: (0..rank).map(|axis| scaling.block_along(axis, rank)).collect(),
+        });
         Self {
-            codes: declare(name.to_owned(), codes),
-            scales: scales.map(|(scales, _)| declare(format!("{name}.scales"), scales)),
-            cuts: (0..rank).map(|i| Cut { window: None, fixed: None, block: block(i) }).collect(),
+            trace: id,
+            codes,
+            packed: format.packed_axis(rank),
+            levels: levels.collect(),
+            cuts: vec![Cut::default(); rank],
             axes: (0..rank).collect(),
-            trace: trace.id,
         }
     }
 
@@ -62,7 +80,7 @@ impl TracedTensor {
         self.trace == trace.id
     }
 
-    fn name<'t>(&self, trace: &'t Trace) -> &'t str {
+    pub(super) fn name<'t>(&self, trace: &'t Trace) -> &'t str {
         &trace.kernel[self.codes].name
     }
 
@@ -73,11 +91,15 @@ impl TracedTensor {
     }
 
     /// The part of the buffers' `axis` that the view covers, spelled out even if it is the whole.
-    fn window(&self, trace: &mut Trace, axis: usize) -> Recorded<Window> {
+    pub(super) fn window(&self, trace: &mut Trace, axis: usize) -> Recorded<Window> {
         if let Some(window) = self.cuts[axis].window {
             return Ok(window);
         }
-        let extent = trace.emit(Op::Dim { buffer: self.codes, axis }, Type::INDEX)?;
+        let mut extent = trace.emit(Op::Dim { buffer: self.codes, axis }, Type::INDEX)?;
+        if self.packed == Some(axis) {
+            let two = trace.index(2)?;
+            extent = trace.binary(BinaryOp::Mul, extent, two)?;
+        }
         Ok(Window { offset: trace.index(0)?, extent })
     }
 
@@ -99,7 +121,16 @@ impl TracedTensor {
         if !trace.kernel.guards.contains(&guard) {
             trace.kernel.guards.push(guard);
         }
-        Ok(guard.extent)
+        Ok(if self.packed == Some(axis) { 2 * guard.extent } else { guard.extent })
+    }
+
+    /// The axis of the view that is the buffers' `axis`, unless it was dropped.
+    pub(super) fn view_axis(&self, axis: usize) -> Option<usize> {
+        self.axes.iter().position(|&visible| visible == axis)
+    }
+
+    pub fn contiguous_axis(&self, trace: &Trace) -> Option<usize> {
+        self.view_axis(trace.kernel[self.codes].class.unit_axis?)
     }
 
     /// The part of `start..end` that lies inside this view.
@@ -139,109 +170,32 @@ impl TracedTensor {
         view
     }
 
-    pub fn codes(&self) -> Self {
-        Self { scales: None, ..self.clone() }
-    }
-
-    pub fn scales(&self, trace: &Trace) -> Recorded<Self> {
-        let splits_blocks =
-            |cut: &Cut| cut.block > 1 && (cut.window.is_some() || cut.fixed.is_some());
-        match self.scales {
-            Some(scales) if !self.cuts.iter().any(splits_blocks) => {
-                Ok(Self { codes: scales, scales: None, ..self.clone() })
-            }
-            _ => Err(format!(
-                "this view of `{}` may cut through its blocks, so its scales are no tensor; \
-                 load a tile and take that tile's scales",
-                self.name(trace)
-            )),
+    pub fn codes(&self, trace: &Trace) -> Recorded<Self> {
+        if self.packed.is_some_and(|axis| !self.cuts[axis].is_whole()) {
+            return Err(self.no_part(trace, "bytes", "codes"));
         }
+        Ok(Self { packed: None, levels: Vec::new(), ..self.clone() })
     }
 
-    /// Where the codes of a tile of rank `tile_rank` at `start` lie. Rank 0 is one element.
-    fn access(&self, start: &[Value], tile_rank: usize) -> Access {
-        let place = |(axis, cut): (usize, &Cut)| {
-            let view_axis = self.axes.iter().position(|&visible| visible == axis);
-            let start = view_axis.map(|i| start[i]).or(cut.fixed);
-            let start = start.expect("an axis is either visible or fixed");
-            let tile_axis = view_axis.filter(|_| tile_rank > 0);
-            AccessAxis { window: cut.window, ..AccessAxis::dense(start, tile_axis) }
-        };
-        Access { buffer: self.codes, axes: self.cuts.iter().enumerate().map(place).collect() }
-    }
-
-    /// Where the scales of the codes at `codes` lie, and the shape of their tile.
-    fn scales_access(
-        &self,
-        trace: &mut Trace,
-        buffer: Buffer,
-        codes: &Access,
-        codes_shape: &[usize],
-    ) -> Recorded<(Access, Vec<usize>)> {
-        let (mut axes, mut shape) = (codes.axes.clone(), codes_shape.to_vec());
-        for (index, (axis, cut)) in axes.iter_mut().zip(&self.cuts).enumerate() {
-            if cut.block == 1 {
-                continue;
-            }
-            let window = self.window(trace, index)?;
-            (axis.window, axis.block) = (Some(window), cut.block);
-            if let Some(tile_axis) = axis.tile_axis {
-                // The longest runs of codes that are sure not to straddle two blocks.
-                let run = cut.block.min(1 << shape[tile_axis].trailing_zeros());
-                let run = trace.kernel.facts(window.offset).common_multiple(run);
-                axis.spacing = trace.kernel.facts(axis.start).common_multiple(run);
-                shape[tile_axis] /= axis.spacing;
+    /// One level of the scales, which the format has.
+    pub fn level(&self, trace: &mut Trace, index: usize) -> Recorded<Self> {
+        let Level { buffer, block } = &self.levels[index];
+        let mut view = Self { codes: *buffer, packed: None, levels: Vec::new(), ..self.clone() };
+        for (cut, &side) in view.cuts.iter_mut().zip(block) {
+            if side == Scaling::WHOLE {
+                *cut = Cut { window: None, fixed: cut.fixed.and(Some(trace.index(0)?)) };
+            } else if side > 1 && !cut.is_whole() {
+                return Err(self.no_part(trace, "blocks", "scales"));
             }
         }
-        Ok((Access { buffer, axes }, shape))
+        Ok(view)
     }
 
-    /// The codes of the tile at `start`, and its scales if it has any.
-    pub fn load(
-        &self,
-        trace: &mut Trace,
-        start: &[Value],
-        shape: &[usize],
-        fill: u64,
-    ) -> Recorded<(Value, Option<Value>)> {
-        let read = |trace: &mut Trace, access: Access, shape: &[usize], fill| {
-            let ty = Type::new(trace.kernel[access.buffer].class.dtype, shape);
-            trace.emit(Op::Load { access, fill }, ty)
-        };
-        let access = self.access(start, shape.len());
-        let codes = read(trace, access.clone(), shape, fill)?;
-        let Some(scales) = self.scales else { return Ok((codes, None)) };
-        let (access, shape) = self.scales_access(trace, scales, &access, shape)?;
-        Ok((codes, Some(read(trace, access, &shape, 0)?)))
-    }
-
-    pub fn store(
-        &self,
-        trace: &mut Trace,
-        start: &[Value],
-        codes: Value,
-        scales: Option<Value>,
-    ) -> Recorded<()> {
-        let shape = trace.ty(codes).shape;
-        let access = self.access(start, shape.len());
-        trace.emit_with_results(Op::Store { access: access.clone(), tile: codes }, vec![])?;
-        let Some((buffer, scales)) = self.scales.zip(scales) else { return Ok(()) };
-
-        let (access, needed) = self.scales_access(trace, buffer, &access, &shape)?;
-        let (name, found) = (self.name(trace), trace.ty(scales).shape);
-        if let Some(axis) = access.axes.iter().position(|axis| axis.spacing != axis.block) {
-            let block = access.axes[axis].block;
-            return Err(format!(
-                "a store to `{name}` must cover whole blocks: along its axis {axis}, the tile's \
-                 extent, its start and the start of any slice must be known multiples of {block}; \
-                 take them from `grid`, `step_by` or `next_multiple_of`"
-            ));
-        }
-        if found != needed {
-            return Err(format!(
-                "a tile {shape:?} of `{name}` has scales {needed:?}, but this one has {found:?}"
-            ));
-        }
-        trace.emit_with_results(Op::Store { access, tile: scales }, vec![]).map(drop)
+    fn no_part(&self, trace: &Trace, units: &str, part: &str) -> String {
+        format!(
+            "this view of `{}` may cut through its {units}, so its {part} are no tensor; \
+             load a tile and take that tile's {part}",
+            self.name(trace)
+        )
     }
 }

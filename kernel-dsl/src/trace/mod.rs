@@ -3,6 +3,7 @@
 //! The language's types are thin shells over it. Operators cannot return errors, so a trace keeps
 //! its first one and records nothing more, while the body runs on to its end with dead handles.
 
+mod access;
 mod control;
 mod math;
 mod memory;

@@ -106,9 +106,9 @@ impl Preflight {
                 _ => continue,
             };
         }
-        let shapes = buffers.into_iter().map(|buffer| {
-            (kernel[buffer].name.clone(), arguments.arrays[buffer.index()].array.shape.clone())
-        });
+        let shapes = buffers
+            .into_iter()
+            .map(|buffer| (kernel[buffer].name.clone(), arguments.arrays[buffer.index()].shape()));
         let scalars = scalars.into_iter().map(|scalar| {
             let (param, bits) = (&kernel.scalars[scalar], arguments.scalars[scalar.index()]);
             let value = if param.dtype.is_float() {

@@ -24,7 +24,7 @@ type Faulty<F> = fn(&Tensor<f32, 2>, &mut Tensor<F, 2>) -> zellige::Result<()>;
 
 /// Checks that `kernel` is refused with `message`, at a line of this file that is marked with the
 /// kernel's name: by a comment at its end, or first in the block that it opens.
-fn refused<F: Format>(device: &Device, kernel: Faulty<F>, message: &str) -> Result<()> {
+fn refused<F: StaticFormat>(device: &Device, kernel: Faulty<F>, message: &str) -> Result<()> {
     let result = kernel(&device.zeros([8, 256])?, &mut poisoned(device, [8, 256])?);
     let Err(Error::Kernel(error)) = result else { bail!("expected {message:?}, got {result:?}") };
     let (lines, mark): (Vec<_>, _) =

@@ -161,7 +161,10 @@ fn a_load_sees_an_earlier_store(device: &Device) -> Result<()> {
 }
 
 /// A scaled matrix whose value at `at` is [`scaled_value`].
-pub fn scaled<F: Scaled>(device: &Device, shape: [usize; 2]) -> Result<Tensor<F, 2>> {
+pub fn scaled<F: Scaled<Stored: Float>>(
+    device: &Device,
+    shape: [usize; 2],
+) -> Result<Tensor<F, 2>> {
     let blocks = [0, 1].map(|axis| shape[axis].div_ceil(F::BLOCK[axis]));
     Ok(Tensor::from_parts(tabulate(device, shape, noise)?, tabulate(device, blocks, scale)?)?)
 }
@@ -184,7 +187,11 @@ fn scaled_loads_start_anywhere(device: &Device) -> Result<()> {
     ) {
         copy(&x.slice(0, skip[0]..).slice(1, skip[1]..), y, tile);
     }
-    fn check<F: Scaled>(device: &Device, skip: [usize; 2], tile: [usize; 2]) -> Result<()> {
+    fn check<F: Scaled<Stored: Float>>(
+        device: &Device,
+        skip: [usize; 2],
+        tile: [usize; 2],
+    ) -> Result<()> {
         let (shape, mut y) = ([200, 400], poisoned(device, [210, 410])?);
         unpack(&scaled::<F>(device, shape)?, skip, tile, &mut y)?;
         expect(&y, |[i, j]| {

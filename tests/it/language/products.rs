@@ -66,7 +66,10 @@ fn scaled_tiles_need_not_match_their_blocks(device: &Device) -> Result<()> {
     ) {
         gemm(a, b, c, t, |sum, _| sum);
     }
-    fn check<A: Scaled, B: Scaled>(device: &Device, [m, n, k]: [usize; 3]) -> Result<()> {
+    fn check<A: Scaled<Stored: Float>, B: Scaled<Stored: Float>>(
+        device: &Device,
+        [m, n, k]: [usize; 3],
+    ) -> Result<()> {
         let (a, b) = (scaled::<A>(device, [70, 304])?, scaled::<B>(device, [330, 304])?);
         let mut c = poisoned(device, [70, 330])?;
         multiply(&a, &b, &mut c, Tiling { m, n, k })?;

@@ -22,7 +22,7 @@ const SHAPES: [[usize; 3]; 8] = [
     [206, 255, 103],
 ];
 
-pub fn product<A: Format, B: Format, C: Float>(
+pub fn product<A: StaticFormat, B: StaticFormat, C: Float>(
     device: &Device,
     [m, n, k]: [usize; 3],
 ) -> zellige::Result<()> {
