@@ -23,5 +23,11 @@
 mod matmul;
 mod quantize;
 
-pub use matmul::{gemm, matmul, matmul_with, tiling_for};
+#[doc(hidden)]
+pub use matmul::Strategy;
+pub use matmul::{FoldedWeights, Matmul, Precision, gemm, matmul, matmul_with, tiling_for};
 pub use quantize::{dequantize, quantize};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/matmul.md")]
+struct MatmulManual;

@@ -23,6 +23,14 @@ pub(crate) trait Backend: Send + Sync {
     /// not enough.
     fn allocate(&self, dtype: DType, bytes: usize) -> Result<Option<Box<dyn Memory>>>;
 
+    /// As [`Self::allocate`], for memory that is soon dropped and may start out holding anything.
+    fn allocate_workspace(&self, dtype: DType, bytes: usize) -> Result<Option<Box<dyn Memory>>> {
+        // NaNs give away a kernel that reads what it has not written.
+        let memory = self.allocate(dtype, bytes)?;
+        memory.iter().try_for_each(|memory| memory.fill(0, bytes, 0xFF))?;
+        Ok(memory)
+    }
+
     /// Makes a verified kernel ready to run.
     fn load(&self, kernel: &Arc<Kernel>, options: Options) -> Result<Box<dyn Executable>>;
 

@@ -16,10 +16,28 @@ pub(crate) struct Allocation {
     bytes: usize,
 }
 
+/// What new memory is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// A tensor that starts as zeros.
+    Zeros,
+    /// A short-lived tensor that is written before it is read.
+    Workspace,
+}
+
 impl Allocation {
-    /// `bytes` zero bytes on `device`, for elements of type `dtype`.
-    pub(crate) fn new(device: &Device, dtype: DType, bytes: usize) -> Result<Self> {
-        match device.backend().allocate(dtype, bytes)? {
+    /// `bytes` bytes on `device`, for elements of type `dtype`.
+    pub(crate) fn new(
+        device: &Device,
+        dtype: DType,
+        bytes: usize,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let memory = match purpose {
+            Purpose::Zeros => device.backend().allocate(dtype, bytes)?,
+            Purpose::Workspace => device.backend().allocate_workspace(dtype, bytes)?,
+        };
+        match memory {
             Some(memory) => Ok(Self { device: device.clone(), memory, bytes }),
             None => Err(Error::OutOfMemory { device: device.to_string(), bytes }),
         }

@@ -3,7 +3,7 @@
 use zellige_dsl::Tensor;
 use zellige_dsl::number::{AnyFormat, DType, Format, FormatInfo, Number, Scaling, StaticFormat};
 
-use crate::storage::Allocation;
+use crate::storage::{Allocation, Purpose};
 use crate::transfer::{self, Order};
 use crate::{Device, Result};
 
@@ -16,7 +16,7 @@ impl Device {
         &self,
         shape: [usize; R],
     ) -> Result<Tensor<F, R>> {
-        self.allocate(F::INFO, shape)
+        self.allocate(F::INFO, shape, Purpose::Zeros)
     }
 
     /// [`Self::zeros`] in a format that is a value.
@@ -25,20 +25,32 @@ impl Device {
         format: FormatInfo,
         shape: [usize; R],
     ) -> Result<Tensor<AnyFormat, R>> {
-        self.allocate(format, shape)
+        self.allocate(format, shape, Purpose::Zeros)
+    }
+
+    /// As [`Self::zeros`], but holding anything, for one launch to write and the next to read.
+    ///
+    /// It costs a GPU no work. Its memory comes from a pool that keeps up to a 32nd of the GPU's
+    /// for reuse, so drop it soon: that is safe as soon as its launches are queued.
+    pub fn workspace<F: StaticFormat, const R: usize>(
+        &self,
+        shape: [usize; R],
+    ) -> Result<Tensor<F, R>> {
+        self.allocate(F::INFO, shape, Purpose::Workspace)
     }
 
     fn allocate<F: Format, const R: usize>(
         &self,
         format: FormatInfo,
         shape: [usize; R],
+        purpose: Purpose,
     ) -> Result<Tensor<F, R>> {
         let codes = format.codes_shape(shape)?;
-        let codes = transfer::zeros(self, format.stored(), &codes, Order::RowMajor)?;
+        let codes = transfer::allocate(self, format.stored(), &codes, Order::RowMajor, purpose)?;
         let scales = |level: Scaling| {
             let by_columns = level.scale == DType::F32 && level.block[0] == 1;
             let order = if by_columns { Order::AlignedColumns } else { Order::RowMajor };
-            transfer::zeros(self, level.scale, &level.scales_shape(shape), order)
+            transfer::allocate(self, level.scale, &level.scales_shape(shape), order, purpose)
         };
         let scales: Vec<_> = format.levels().map(scales).collect::<Result<_>>()?;
         Ok(Tensor::from_arrays_in(format, codes, scales)?)

@@ -6,7 +6,7 @@ use zellige_dsl::host::Array;
 use zellige_dsl::ir::BufferClass;
 use zellige_dsl::number::{DType, Number};
 
-use crate::storage::{Allocation, Axis, is_empty, long_axes, span};
+use crate::storage::{Allocation, Axis, Purpose, is_empty, long_axes, span};
 use crate::{Device, Error, Result};
 
 /// The order of a new array's elements in memory.
@@ -18,12 +18,18 @@ pub(crate) enum Order {
     AlignedColumns,
 }
 
-/// A new array of zeros.
-pub(crate) fn zeros(device: &Device, dtype: DType, shape: &[usize], order: Order) -> Result<Array> {
+/// A new array.
+pub(crate) fn allocate(
+    device: &Device,
+    dtype: DType,
+    shape: &[usize],
+    order: Order,
+    purpose: Purpose,
+) -> Result<Array> {
     let too_large = || Error::TooLarge { shape: shape.to_vec() };
     let (strides, room) = lay_out(dtype, shape, order).ok_or_else(too_large)?;
     let bytes = if shape.contains(&0) { 0 } else { room };
-    let storage = Arc::new(Allocation::new(device, dtype, bytes)?);
+    let storage = Arc::new(Allocation::new(device, dtype, bytes, purpose)?);
     Ok(Array { storage, dtype, offset: 0, shape: shape.to_vec(), strides })
 }
 
@@ -59,7 +65,7 @@ pub(crate) fn upload(
     if element_count(shape) != elements {
         return Err(Error::WrongLength { elements, shape: shape.to_vec() });
     }
-    let array = zeros(device, dtype, shape, Order::RowMajor)?;
+    let array = allocate(device, dtype, shape, Order::RowMajor, Purpose::Zeros)?;
     if !bytes.is_empty() {
         Allocation::of(&array, "self")?.memory.write(0, bytes)?;
     }

@@ -16,6 +16,7 @@ mod memory;
 mod offline;
 mod product;
 mod quantize;
+mod scaled_matmul;
 mod suite;
 
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     formats::register(&mut suite);
     quantize::register(&mut suite);
     matmul::register(&mut suite);
+    scaled_matmul::register(&mut suite);
     language::register(&mut suite);
     examples::register(&mut suite);
     #[cfg(feature = "jit")]

@@ -263,7 +263,7 @@ fn wrong_shapes_are_refused_by_name(device: &Device) -> Result<()> {
         let error = matmul(&a, &b, &mut device.zeros::<bf16, 2>(c)?).unwrap_err();
         ensure!(error.to_string().ends_with(expected), "{error}");
         let Error::Requirement { kernel, position, .. } = error else { return Err(error.into()) };
-        assert_eq!(kernel, "matmul_with");
+        assert_eq!(kernel, "matmul");
         ensure!(position.file().ends_with("matmul.rs"), "{position}");
     }
     Ok(())

@@ -3,7 +3,12 @@
 use std::ptr;
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{CUcontext, CUdevice, CUstream, CUstream_flags};
+use cudarc::driver::sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+use cudarc::driver::sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUmemLocation, CUmemPoolProps, CUmemoryPool, CUstream, CUstream_flags,
+};
 
 use super::driver::{self, call};
 use crate::Result;
@@ -66,6 +71,9 @@ pub(super) struct Context {
     pub card: Card,
     handle: CUcontext,
     stream: CUstream,
+    /// The pool of workspaces, if the GPU has pools. Its default pool hands all free memory back at
+    /// each synchronization, and mapping that again takes longer than most kernels.
+    pub workspaces: Option<CUmemoryPool>,
 }
 
 // SAFETY: the driver lets any thread use a context and its streams, once it has bound the context.
@@ -78,12 +86,37 @@ impl Context {
         let mut handle = ptr::null_mut();
         // SAFETY: `handle` is there to be written.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, card.handle)) }?;
-        let mut context = Self { card: card.clone(), handle, stream: ptr::null_mut() };
+        let mut context =
+            Self { card: card.clone(), handle, stream: ptr::null_mut(), workspaces: None };
         context.bind()?;
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the context is bound, and `stream` is there to be written.
         unsafe { call!(cuStreamCreate(&mut context.stream, flags)) }?;
+        if card.has_memory_pools {
+            context.create_workspace_pool()?;
+        }
         Ok(context)
+    }
+
+    fn create_workspace_pool(&mut self) -> Result<()> {
+        /// The pool keeps free memory until it holds one part in this many of the GPU's.
+        const SHARE: usize = 32;
+        let (mut pool, mut kept_bytes) = (ptr::null_mut(), (self.card.memory_bytes / SHARE) as u64);
+        // SAFETY: the properties are plain data, in which zeros are the defaults. A location is a
+        // kind and an id in every version of CUDA, though the id's field changes its name. The
+        // context is bound, and the threshold is the `u64` that the driver reads.
+        unsafe {
+            let location = [CU_MEM_LOCATION_TYPE_DEVICE as i32, self.card.handle];
+            let properties = CUmemPoolProps {
+                allocType: CU_MEM_ALLOCATION_TYPE_PINNED,
+                location: std::mem::transmute::<[i32; 2], CUmemLocation>(location),
+                ..std::mem::zeroed()
+            };
+            call!(cuMemPoolCreate(&mut pool, &properties))?;
+            self.workspaces = Some(pool);
+            let threshold = ptr::from_mut(&mut kept_bytes).cast();
+            call!(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold))
+        }
     }
 
     /// Makes this the calling thread's context, and gives its stream. Every use begins so, as the
@@ -107,6 +140,9 @@ impl Drop for Context {
         unsafe {
             if self.bind().is_ok_and(|stream| !stream.is_null()) {
                 let _ = call!(cuStreamDestroy_v2(self.stream));
+            }
+            if let Some(pool) = self.workspaces {
+                let _ = call!(cuMemPoolDestroy(pool));
             }
             let _ = call!(cuDevicePrimaryCtxRelease_v2(self.card.handle));
         }

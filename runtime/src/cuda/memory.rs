@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUdeviceptr, CUresult};
+use cudarc::driver::sys::{CUdeviceptr, CUmemoryPool, CUresult};
 
 use super::context::Context;
 use super::driver::{call, check, status};
@@ -18,15 +18,29 @@ pub(super) struct DeviceMemory {
 impl DeviceMemory {
     /// `None` if the GPU has no room.
     pub(super) fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Option<Self>> {
+        let memory = Self::new(context, None, bytes)?;
+        memory.iter().try_for_each(|memory| memory.fill(0, memory.bytes, 0))?;
+        Ok(memory)
+    }
+
+    /// Memory that holds anything, from `pool` or else the GPU's own. `None` if there is no room.
+    pub(super) fn new(
+        context: &Arc<Context>,
+        pool: Option<CUmemoryPool>,
+        bytes: usize,
+    ) -> Result<Option<Self>> {
         if bytes > context.card.memory_bytes {
             return Ok(None);
         }
         let stream = context.bind()?;
         // The driver refuses to allocate nothing.
         let (mut address, bytes) = (0, bytes.max(1));
-        // SAFETY: the context is bound, and `address` is there to be written.
+        // SAFETY: the context is bound and owns the pool, and `address` is there to be written.
         let (function, status) = unsafe {
-            if context.card.has_memory_pools {
+            if let Some(pool) = pool {
+                let status = status!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream))?;
+                ("cuMemAllocFromPoolAsync", status)
+            } else if context.card.has_memory_pools {
                 ("cuMemAllocAsync", status!(cuMemAllocAsync(&mut address, bytes, stream))?)
             } else {
                 ("cuMemAlloc", status!(cuMemAlloc_v2(&mut address, bytes))?)
@@ -36,9 +50,7 @@ impl DeviceMemory {
             return Ok(None);
         }
         check(function, status)?;
-        let memory = Self { context: context.clone(), address, bytes };
-        memory.fill(0, bytes, 0)?;
-        Ok(Some(memory))
+        Ok(Some(Self { context: context.clone(), address, bytes }))
     }
 
     /// The address of `bytes` bytes at `offset`.

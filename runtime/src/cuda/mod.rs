@@ -84,6 +84,11 @@ impl Backend for Cuda {
         Ok(DeviceMemory::zeroed(&self.context, bytes)?.map(|memory| Box::new(memory) as _))
     }
 
+    fn allocate_workspace(&self, _: DType, bytes: usize) -> Result<Option<Box<dyn Memory>>> {
+        let memory = DeviceMemory::new(&self.context, self.context.workspaces, bytes)?;
+        Ok(memory.map(|memory| Box::new(memory) as _))
+    }
+
     fn load(&self, kernel: &Arc<Kernel>, options: Options) -> Result<Box<dyn Executable>> {
         let compiled = gpu::compile(kernel, self.gpu.target, options)?;
         Ok(Box::new(Module::load(&self.context, compiled)?))

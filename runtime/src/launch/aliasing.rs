@@ -71,10 +71,11 @@ mod tests {
 
     use super::*;
     use crate::Device;
-    use crate::storage::Allocation;
+    use crate::storage::{Allocation, Purpose};
 
     fn views() -> impl Fn(usize, [usize; 2], [usize; 2]) -> Array {
-        let storage = Arc::new(Allocation::new(&Device::cpu(), DType::U16, 256).unwrap());
+        let storage =
+            Arc::new(Allocation::new(&Device::cpu(), DType::U16, 256, Purpose::Zeros).unwrap());
         move |offset, shape, strides| Array {
             storage: storage.clone(),
             dtype: DType::U16,

@@ -1,0 +1,255 @@
+//! How a product is computed: pure functions of its sizes, its formats and its precision.
+
+use zellige::prelude::*;
+use zellige::{DType, FormatInfo, Scaling};
+
+use super::Precision;
+
+/// As on an H100 SXM.
+const MULTIPROCESSORS: usize = 132;
+
+/// One row of swizzled shared memory.
+const DEPTH_BYTES: usize = 128;
+
+/// Up to this many rows or columns, reading the other operand is all that takes time.
+const SKINNY: usize = 32;
+
+/// Up to this many rows or columns, one tile spans them, so the other operand is read once.
+const SHORT: usize = 128;
+
+/// From this many rows and columns, a pass that widens the operands pays for itself.
+const LARGE: usize = 512;
+
+/// What happens to the operands before the loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// Nothing.
+    Direct,
+    /// MX and nvfp4 operands are written out in bf16.
+    Widen,
+    /// MX operands are folded into e4m3 codes under wider scales.
+    Fold,
+}
+
+/// What the choices depend on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    /// M, N and K.
+    pub sizes: [usize; 3],
+    pub formats: [FormatInfo; 2],
+}
+
+/// Whether this is an MX format whose blocks run along K, which can be folded.
+pub(super) fn is_mx(format: FormatInfo) -> bool {
+    [Mxfp8::INFO, Mxfp8E5m2::INFO, Mxfp4::INFO].contains(&format)
+}
+
+/// Whether the tensor cores take this format only once its scales are multiplied out, in bf16.
+pub(super) fn needs_widening(format: FormatInfo) -> bool {
+    format.code.bits() <= 8 && format.scaling.is_some_and(|scaling| scaling.scale.bits() == 8)
+}
+
+/// The type in which the tensor cores get the codes.
+fn multiplied_as(format: FormatInfo) -> DType {
+    if needs_widening(format) { DType::BF16 } else { format.code }
+}
+
+impl Problem {
+    pub fn of<A: Format, B: Format>(a: &Tensor<A, 2>, b: &Tensor<B, 2>) -> Self {
+        Self { sizes: [a.size(0), b.size(0), a.size(1)], formats: [a.format(), b.format()] }
+    }
+
+    /// `has_folded_weights` tells that folding `b` costs nothing.
+    pub fn strategy(&self, precision: Precision, has_folded_weights: bool) -> Strategy {
+        let runs_as_fp8 = |format| is_mx(format) || multiplied_as(format).bits() == 8;
+        let can_fold =
+            self.formats.into_iter().any(is_mx) && self.formats.into_iter().all(runs_as_fp8);
+        let wants_to_fold = match precision {
+            Precision::Exact => false,
+            Precision::Checked if !has_folded_weights => self.shorter_side() > SHORT,
+            Precision::Checked | Precision::Fast => self.shorter_side() > SKINNY,
+        };
+        if can_fold && wants_to_fold {
+            Strategy::Fold
+        } else if self.formats.into_iter().any(needs_widening) && self.shorter_side() >= LARGE {
+            Strategy::Widen
+        } else {
+            Strategy::Direct
+        }
+    }
+
+    pub fn tiling(&self) -> Tiling {
+        let ([rows, columns, _], [a, b]) = (self.sizes, self.formats);
+        if !self.has_tensor_cores() {
+            // Scalar products hold their operands in registers.
+            Tiling { m: 64, n: 64, k: 32 }
+        } else if self.shorter_side() > SHORT {
+            self.square_tiling()
+        } else if rows <= columns {
+            let ([m, n], k) = self.short_tiling(columns, b);
+            Tiling { m, n, k }
+        } else {
+            let ([n, m], k) = self.short_tiling(rows, a);
+            Tiling { m, n, k }
+        }
+    }
+
+    /// The number of parts of K that finishes first. Each is summed by a block of its own.
+    pub fn splits(&self, t: Tiling) -> usize {
+        /// What it costs to start a tile and to launch the sum of the parts, in steps of the loop.
+        const TILE_STEPS: usize = 1;
+        const LAUNCH_STEPS: usize = 6;
+        const MAX_SPLITS: usize = 32;
+
+        let tiles = self.tiles([t.m, t.n]);
+        if self.shorter_side() > SHORT || !(1..MULTIPROCESSORS).contains(&tiles) {
+            return 1;
+        }
+        let steps = self.sizes[2].div_ceil(t.k.max(1));
+        let time = |&splits: &usize| {
+            let waves = (tiles * splits).div_ceil(MULTIPROCESSORS);
+            waves * (steps.div_ceil(splits) + TILE_STEPS) + usize::from(splits > 1) * LAUNCH_STEPS
+        };
+        (1..=MAX_SPLITS).min_by_key(time).unwrap_or(1)
+    }
+
+    /// In a single wave a launch does not pair blocks unasked. But when a tile spans all the rows
+    /// and few columns, reading `a` again for each tile would take longer than reading `b`.
+    pub fn hints(&self, t: Tiling) -> Hints {
+        let [rows, columns, _] = self.sizes;
+        let rereads_a = rows <= t.m && t.m > t.n && columns > t.n && t.m >= SHORT;
+        Hints { pairs: rereads_a.then_some(true), ..Hints::default() }
+    }
+
+    /// The tiling for the few tiles of `outer` that are computed again. Its sides divide theirs.
+    pub fn tiling_within(&self, outer: Tiling) -> Tiling {
+        let [m, n] = [outer.m, outer.n].map(|side| 1 << (side | 128).trailing_zeros());
+        Tiling { m, n, k: self.depth() }
+    }
+
+    /// The depth of a step that fills a row of shared memory, and that brings at least four scales
+    /// for each row, which is the least that can be fetched ahead.
+    fn depth(&self) -> usize {
+        let [a, b] = self.formats.map(|format| multiplied_as(format).bytes());
+        if self.formats.into_iter().any(needs_widening) { 128 } else { DEPTH_BYTES / a.max(b) }
+    }
+
+    fn shorter_side(&self) -> usize {
+        self.sizes[0].min(self.sizes[1])
+    }
+
+    fn tiles(&self, [m, n]: [usize; 2]) -> usize {
+        self.sizes[0].div_ceil(m.max(1)).saturating_mul(self.sizes[1].div_ceil(n.max(1)))
+    }
+
+    fn has_tensor_cores(&self) -> bool {
+        let [a, b] = self.formats.map(multiplied_as);
+        a.bits().max(b.bits()) <= 16 && (a == b || a.bits().min(b.bits()) == 8)
+    }
+
+    /// The largest tile that gives every multiprocessor work.
+    fn square_tiling(&self) -> Tiling {
+        const TILES: [[usize; 2]; 3] = [[128, 256], [128, 128], [64, 128]];
+        // A scale for each column in each step, or an operand that passes through registers, takes
+        // those that the widest tile needs for its sums.
+        let [a, b] = self.formats;
+        let scales_each_column = b.scaling.is_some_and(|scaling| {
+            let [rows, depth] = scaling.block;
+            rows < 32 && depth != Scaling::WHOLE
+        });
+        let widens = needs_widening(a) || a.code.bits() != b.code.bits();
+        let widest = if scales_each_column || widens { 128 } else { 256 };
+        let suits = |&tile: &[usize; 2]| tile[1] <= widest && self.tiles(tile) >= MULTIPROCESSORS;
+        let [m, n] = TILES.into_iter().find(suits).unwrap_or([64, 64]);
+        Tiling { m, n, k: self.depth() }
+    }
+
+    /// The short and the long side of a tile that streams an operand of `length` rows, and its depth.
+    fn short_tiling(&self, length: usize, streamed: FormatInfo) -> ([usize; 2], usize) {
+        let short = self.shorter_side().next_power_of_two().max(8);
+        // With two warpgroups, one widens its codes while the other multiplies.
+        let is_wide = (needs_widening(streamed) && length > 64) || length >= 128 * MULTIPROCESSORS;
+        // Long steps keep many bytes in flight, but only 16 scales a row can be fetched ahead.
+        let depth = match streamed {
+            _ if short > SKINNY => self.depth(),
+            Mxfp4::INFO => 512,
+            _ => 2 * DEPTH_BYTES / streamed.code.bytes(),
+        };
+        ([short, if is_wide { 128 } else { 64 }], depth)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CUBE: [usize; 3] = [8192; 3];
+
+    fn problem<A: StaticFormat, B: StaticFormat>(sizes: [usize; 3]) -> Problem {
+        Problem { sizes, formats: [A::INFO, B::INFO] }
+    }
+
+    fn decoding(rows: usize) -> [usize; 3] {
+        [rows, 7168, 16384]
+    }
+
+    /// The sides of the tile, and the number of splits.
+    fn schedule<A: StaticFormat, B: StaticFormat>(sizes: [usize; 3]) -> ([usize; 3], usize) {
+        let problem = problem::<A, B>(sizes);
+        let t = problem.tiling();
+        ([t.m, t.n, t.k], problem.splits(t))
+    }
+
+    #[test]
+    fn the_strategy_follows_formats_sizes_and_precision() {
+        use Strategy::{Direct, Fold, Widen};
+        let strategies = |problem: Problem| {
+            [Precision::Checked, Precision::Exact, Precision::Fast]
+                .map(|p| problem.strategy(p, false))
+        };
+        assert_eq!(strategies(problem::<Mxfp8, Mxfp4>(CUBE)), [Fold, Widen, Fold]);
+        assert_eq!(strategies(problem::<Fp8Row, Mxfp4>(CUBE)), [Fold, Widen, Fold]);
+        assert_eq!(strategies(problem::<Mxfp8, Mxfp8>([200; 3])), [Fold, Direct, Fold]);
+        assert_eq!(strategies(problem::<Mxfp8, Mxfp8>(decoding(128))), [Direct, Direct, Fold]);
+        assert_eq!(strategies(problem::<Mxfp8, Mxfp4>(decoding(32))), [Direct; 3]);
+        assert_eq!(strategies(problem::<bf16, Mxfp4>(CUBE)), [Widen; 3]);
+        assert_eq!(strategies(problem::<Mxfp8, Nvfp4>(CUBE)), [Widen; 3]);
+        assert_eq!(strategies(problem::<bf16, Fp8<128, 128>>(CUBE)), [Direct; 3]);
+        assert_eq!(strategies(problem::<Fp8Row, Fp8Row>(CUBE)), [Direct; 3]);
+        let kept =
+            |rows| problem::<Mxfp8, Mxfp4>(decoding(rows)).strategy(Precision::Checked, true);
+        assert_eq!([32, 33].map(kept), [Direct, Fold]);
+    }
+
+    #[test]
+    fn tiles_shrink_with_the_product() {
+        let fp8 = schedule::<Fp8<1, 128>, Fp8<128, 128>>;
+        assert_eq!(fp8(CUBE), ([128, 256, 128], 1));
+        assert_eq!(fp8([1536, 1536, 4096]), ([128, 128, 128], 1));
+        assert_eq!(fp8([1024, 1280, 4096]), ([64, 128, 128], 1));
+        assert_eq!(fp8([206, 256, 3072]), ([64, 64, 128], 1));
+        assert_eq!(fp8([0; 3]), ([8, 64, 256], 1));
+    }
+
+    #[test]
+    fn tiles_leave_the_registers_that_the_formats_need() {
+        assert_eq!(schedule::<bf16, bf16>(CUBE).0, [128, 256, 64]);
+        assert_eq!(schedule::<Fp8<1, 128>, Fp8Row>(CUBE).0, [128, 256, 128]);
+        assert_eq!(schedule::<Fp8<1, 128>, Fp8<1, 128>>(CUBE).0, [128, 128, 128]);
+        assert_eq!(schedule::<bf16, Mxfp4>(CUBE).0, [128, 128, 128]);
+        assert_eq!(schedule::<f32, f32>(CUBE).0, [64, 64, 32]);
+        assert_eq!(schedule::<f16, Mxfp4>(CUBE).0, [64, 64, 32]);
+    }
+
+    #[test]
+    fn skinny_products_fill_the_multiprocessors() {
+        let fp8 = schedule::<Fp8<1, 128>, Fp8<128, 128>>;
+        assert_eq!(fp8(decoding(1)), ([8, 64, 256], 1));
+        assert_eq!(fp8(decoding(128)), ([128, 64, 128], 1));
+        assert_eq!(fp8([16, 1024, 16384]), ([16, 64, 256], 8));
+        assert_eq!(fp8([1, 65536, 4096]), ([8, 128, 256], 1));
+        assert_eq!(schedule::<bf16, Mxfp4>(decoding(16)), ([16, 128, 512], 2));
+        assert_eq!(schedule::<Mxfp4, bf16>([7168, 16, 16384]), ([128, 16, 512], 2));
+        assert_eq!(schedule::<bf16, Nvfp4>(decoding(1)).0, [8, 128, 256]);
+    }
+}
