@@ -26,7 +26,10 @@ mod quantize;
 #[doc(hidden)]
 pub use matmul::Strategy;
 pub use matmul::{FoldedWeights, Matmul, Precision, gemm, matmul, matmul_with, tiling_for};
-pub use quantize::{dequantize, quantize};
+pub use quantize::{
+    BlockedScales, BlockedTensor, Rounding, dequantize, quantize, quantize_blocked,
+    quantize_pinned, quantize_with, to_mx,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/matmul.md")]

@@ -11,6 +11,9 @@ pub struct File(&'static [u8]);
 
 pub static FORMATS: File = File(include_bytes!("../data/formats.safetensors"));
 pub static FP8_SCALED: File = File(include_bytes!("../data/fp8_scaled.safetensors"));
+pub static MX_QUANT: File = File(include_bytes!("../data/mx_quant.safetensors"));
+pub static MX_CORNER: File = File(include_bytes!("../data/mx_corner_dev.safetensors"));
+pub static LAYOUTS: File = File(include_bytes!("../data/layouts.safetensors"));
 pub static GPT2_LINEAR: File = File(include_bytes!("../data/gpt2_linear.safetensors"));
 
 impl File {

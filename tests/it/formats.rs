@@ -1,4 +1,4 @@
-//! The 8-bit floats against torch's, on the host and through a kernel.
+//! The floats of 8 and 4 bits against torch's, on the host and through a kernel.
 
 use anyhow::{Context, Result};
 use zellige::prelude::*;
@@ -21,12 +21,43 @@ fn cast<T: Float, U: Float>(from: &Tensor<T, 2>, to: &mut Tensor<U, 2>) {
 
 fn host_casts_match_torch() -> Result<()> {
     check::<e4m3>(None)?;
-    check::<e5m2>(None)
+    check::<e5m2>(None)?;
+    check_mx_types(None)
 }
 
 fn kernel_casts_match_torch(device: &Device) -> Result<()> {
     check::<e4m3>(Some(device))?;
-    check::<e5m2>(Some(device))
+    check::<e5m2>(Some(device))?;
+    check_mx_types(Some(device))
+}
+
+/// Rounds `values` to e2m1 and back, and writes the packed codes.
+#[kernel]
+fn through_e2m1(values: &mut Tensor<f32, 2>, bytes: &mut Tensor<u8, 2>) {
+    let packed = values.load([0, 0], [1, 1024]).cast::<e2m1>().pack(1);
+    bytes.store([0, 0], packed);
+    values.store([0, 0], packed.unpack(1).cast());
+}
+
+fn check_mx_types(device: Option<&Device>) -> Result<()> {
+    let all_scales = Matrix::from_fn([1, 1 << 8], |[_, bits]| e8m0::from_bits(bits as u8));
+    expect_cast::<e8m0, f32>(device, &all_scales, "decode.e8m0")?;
+
+    let (x, decoded) = (FORMATS.get::<f32>("encode_e2m1.x")?, FORMATS.get::<f32>("decode.e2m1")?);
+    let expected = FORMATS.get::<u8>("encode_e2m1.code")?;
+    let (codes, values) = match device {
+        None => (x.map(|x| e2m1::from_f32(x).to_bits()), x.map(|x| e2m1::from_f32(x).to_f32())),
+        Some(device) => {
+            let mut values = x.upload(device, Layout::ROWS)?;
+            let mut bytes = Layout::ROWS.output(device, [1, x.shape[1] / 2])?;
+            through_e2m1(&mut values, &mut bytes)?;
+            let bytes = Matrix::download(&bytes)?;
+            let codes = Matrix::from_fn(x.shape, |[_, j]| bytes[[0, j / 2]] >> (4 * (j % 2)) & 15);
+            (codes, Matrix::download(&values)?)
+        }
+    };
+    assert_eq!(codes.elements, expected.elements);
+    values.expect_bits(&expected.map(|code| decoded[[0, code.into()]]))
 }
 
 fn check<T: Float>(device: Option<&Device>) -> Result<()> {

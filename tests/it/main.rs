@@ -3,6 +3,7 @@
 //! The data is embedded, so the binary also runs on a machine that has a GPU but no checkout.
 //! To add a module, give it a `register` function and call that below.
 
+mod blocked;
 mod data;
 mod devices;
 mod examples;
@@ -12,10 +13,12 @@ mod launch;
 mod matmul;
 mod matrix;
 mod memory;
+mod mx;
 #[cfg(feature = "jit")]
 mod offline;
 mod product;
 mod quantize;
+mod scaled;
 mod scaled_matmul;
 mod suite;
 
@@ -30,7 +33,10 @@ fn main() -> ExitCode {
     memory::register(&mut suite);
     launch::register(&mut suite);
     formats::register(&mut suite);
+    scaled::register(&mut suite);
     quantize::register(&mut suite);
+    mx::register(&mut suite);
+    blocked::register(&mut suite);
     matmul::register(&mut suite);
     scaled_matmul::register(&mut suite);
     language::register(&mut suite);

@@ -1,8 +1,8 @@
 //! The fp8 quantizer and its inverse, bit for bit.
 
 use anyhow::{Context, Result, ensure};
-use zellige::Error;
 use zellige::prelude::*;
+use zellige::{Error, Scaling};
 use zellige_kernels::{dequantize, quantize};
 
 use crate::Suite;
@@ -10,9 +10,12 @@ use crate::data::FP8_SCALED;
 use crate::matrix::{Layout, Matrix, indices, narrow, widen};
 use crate::product::Operand;
 
+const WHOLE: usize = Scaling::WHOLE;
+
 pub fn register(suite: &mut Suite) {
     suite.on_each_device(matches_torchao);
     suite.on_each_device(last_blocks_may_be_short);
+    suite.on_each_device(blocks_may_outgrow_a_tile);
     suite.on_each_device(a_block_of_zeros_comes_back_as_zeros);
     suite.on_each_device(a_nan_spoils_its_own_block_only);
     suite.on_each_device(a_transposed_input_gives_the_same_bytes);
@@ -45,7 +48,7 @@ fn expect<const R: usize, const C: usize>(
 fn reference<T: Float, const R: usize, const C: usize>(x: &Matrix<T>) -> Operand<Fp8<R, C>> {
     let [rows, columns] = x.shape;
     let scales = Matrix::from_fn([rows.div_ceil(R), columns.div_ceil(C)], |[i, j]| {
-        let block = indices([R, C]).map(|[r, c]| [i * R + r, j * C + c]);
+        let block = indices([R.min(rows), C.min(columns)]).map(|[r, c]| [i * R + r, j * C + c]);
         let magnitudes =
             block.filter(|&[i, j]| i < rows && j < columns).map(|at| widen(x[at]).abs());
         magnitudes.fold(1e-12, |amax, x| if x > amax || x.is_nan() { x } else { amax }) / 448.0
@@ -71,7 +74,12 @@ fn round_trip<const R: usize, const C: usize>(
 
 /// Torchao's quantization of its operand `name`.
 pub fn golden<const R: usize, const C: usize>(name: &str) -> Result<Operand<Fp8<R, C>>> {
-    let part = |part| format!("{name}.{R}x{C}.{part}");
+    let mode = match [R, C] {
+        [WHOLE, WHOLE] => "tensor".to_owned(),
+        [1, WHOLE] => "row".to_owned(),
+        _ => format!("{R}x{C}"),
+    };
+    let part = |part| format!("{name}.{mode}.{part}");
     Ok(Operand {
         codes: FP8_SCALED.get(&part("data"))?,
         scales: Some(FP8_SCALED.get(&part("scale"))?),
@@ -81,6 +89,10 @@ pub fn golden<const R: usize, const C: usize>(name: &str) -> Result<Operand<Fp8<
 fn matches_torchao(device: &Device) -> Result<()> {
     let a = FP8_SCALED.get::<bf16>("a.x")?.upload(device, Layout::ROWS)?;
     let b = FP8_SCALED.get::<bf16>("b.x")?.upload(device, Layout::ROWS)?;
+    for (x, name) in [(&a, "a"), (&b, "b")] {
+        expect::<WHOLE, WHOLE>(&quantized(x)?, &golden(name)?)?;
+        expect::<1, WHOLE>(&quantized(x)?, &golden(name)?)?;
+    }
     expect::<1, 128>(&quantized(&a)?, &golden("a")?)?;
     expect::<1, 128>(&quantized(&b)?, &golden("b")?)?;
     expect::<128, 128>(&quantized(&b)?, &golden("b")?)
@@ -93,6 +105,14 @@ fn last_blocks_may_be_short(device: &Device) -> Result<()> {
         round_trip::<128, 128>(device, &x)?;
     }
     round_trip::<1, 128>(device, &Matrix::random([0, 259], 3.0, 1))?;
+    Ok(())
+}
+
+fn blocks_may_outgrow_a_tile(device: &Device) -> Result<()> {
+    let x = Matrix::random([259, 520], 3.0, 1);
+    round_trip::<1, WHOLE>(device, &x)?;
+    round_trip::<256, 256>(device, &x)?;
+    round_trip::<WHOLE, WHOLE>(device, &Matrix::random([4099, 8], 3.0, 1))?;
     Ok(())
 }
 
@@ -116,6 +136,7 @@ fn a_nan_spoils_its_own_block_only(device: &Device) -> Result<()> {
     let x = with_patch(f32::NAN, [200..201, 77..78]);
     let nans = |back: Matrix<f32>| back.elements.iter().filter(|value| value.is_nan()).count();
     assert_eq!(nans(round_trip::<1, 128>(device, &x)?), 128);
+    assert_eq!(nans(round_trip::<1, WHOLE>(device, &x)?), 256);
     assert_eq!(nans(round_trip::<128, 128>(device, &x)?), 128 * 128);
     Ok(())
 }
@@ -123,6 +144,7 @@ fn a_nan_spoils_its_own_block_only(device: &Device) -> Result<()> {
 fn a_transposed_input_gives_the_same_bytes(device: &Device) -> Result<()> {
     let stored = FP8_SCALED.get::<bf16>("b.x")?.transposed().upload(device, Layout::ROWS)?;
     expect::<1, 128>(&quantized(&stored.t())?, &golden("b")?)?;
+    expect::<1, WHOLE>(&quantized(&stored.t())?, &golden("b")?)?;
     expect::<128, 128>(&quantized(&stored.t())?, &golden("b")?)
 }
 

@@ -5,7 +5,9 @@ use std::array;
 use super::Tile;
 use super::part::Part;
 use crate::ir::{BinaryOp, Dot, Op, Type};
-use crate::number::{AnyFormat, DType, Element, Format, FormatInfo, Scaled, Scaling, StaticFormat};
+use crate::number::{
+    AnyFormat, DType, Element, Format, FormatInfo, Scaled, Scaling, StaticFormat, e2m1,
+};
 use crate::trace::{self, record_value};
 
 /// One level of a tile's scales. They split its codes into equal blocks.
@@ -136,6 +138,40 @@ impl<const R: usize> Tile<AnyFormat, R> {
     #[track_caller]
     pub fn scaled_by<S: Format>(self, scales: Tile<S, R>) -> Self {
         Self::join(self, scales, [1, 1])
+    }
+
+    /// [`Tile::bitcast`] to a type that is a value. The tile must have no scales.
+    #[track_caller]
+    pub fn bitcast_to(self, dtype: DType) -> Self {
+        if self.scales[0].is_some() {
+            trace::fail(format!("{self:?} has scales; take the bits of its `codes()`"));
+        }
+        Self::new(dtype, self.codes.bitcast(dtype), [None; 2])
+    }
+}
+
+impl<const R: usize> Tile<e2m1, R> {
+    /// Each two neighbours along `axis` as a byte, the first in its low half.
+    #[track_caller]
+    pub fn pack(self, axis: usize) -> Tile<u8, R> {
+        let shape = array::from_fn(|i| self.shape()[i] / if i == axis { 2 } else { 1 });
+        let ty = Type::new(DType::U8, shape);
+        Tile::from_part(
+            self.codes.map(shape, |trace, tile| trace.emit(Op::Pack { tile, axis }, ty)),
+        )
+    }
+}
+
+impl<const R: usize> Tile<u8, R> {
+    /// The inverse of [`Tile::pack`].
+    #[track_caller]
+    pub fn unpack(self, axis: usize) -> Tile<e2m1, R> {
+        let shape =
+            array::from_fn(|i| self.shape()[i].saturating_mul(if i == axis { 2 } else { 1 }));
+        let ty = Type::new(DType::E2M1, shape);
+        Tile::from_part(
+            self.codes.map(shape, |trace, tile| trace.emit(Op::Unpack { tile, axis }, ty)),
+        )
     }
 }
 

@@ -28,6 +28,9 @@ pub enum TensorError {
     #[error("no tensor can be in {format}: {rule}")]
     Unsound { format: FormatInfo, rule: &'static str },
 
+    #[error("`{argument}` is in {format}, but {rule}")]
+    Unsuited { argument: &'static str, format: FormatInfo, rule: &'static str },
+
     #[error("this tensor is in {found}, not in {expected}")]
     WrongFormat { expected: FormatInfo, found: FormatInfo },
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range, RangeFrom, RangeFull, RangeTo};
 
 use super::{RawTensor, Tensor};
-use crate::lang::{Index, IntoIndex};
+use crate::lang::{Coordinates, Index, IntoIndex};
 use crate::number::{Format, Integer};
 use crate::trace::Handle;
 
@@ -176,5 +176,23 @@ impl<F: Format, const R: usize> Tensor<F, R> {
     /// [`Self::view`], to write.
     pub fn view_mut(&mut self) -> ViewMut<'_, F, R> {
         ViewMut::new(self.raw.clone())
+    }
+
+    /// The matrix, of the last two axes, that holds the element `at`. It lets one kernel serve every
+    /// rank from 2 up.
+    #[track_caller]
+    pub fn matrix(&self, at: impl Coordinates<R>) -> View<'_, F, 2> {
+        const { assert!(R >= 2, "only a tensor of two or more axes has matrices") };
+        let mut raw = self.raw.clone();
+        for index in &at.into_indices()[..R - 2] {
+            raw = raw.at(index.handle());
+        }
+        View::new(raw)
+    }
+
+    /// [`Self::matrix`], to write.
+    #[track_caller]
+    pub fn matrix_mut(&mut self, at: impl Coordinates<R>) -> ViewMut<'_, F, 2> {
+        ViewMut::new(self.matrix(at).tensor.raw)
     }
 }
