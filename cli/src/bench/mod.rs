@@ -1,39 +1,44 @@
 //! `zellige bench`: our kernels against their peers, on checked results, in alternating rounds.
 //!
-//! A suite, one file under `suites/`, sets up a [`problem`], names its entrants, and hands them
-//! to [`Bench::race`]. Ours run in this process under a [`stopwatch`]; the peers run in one Python
-//! process, behind [`peer`]. The rows collect in a [`report`].
+//! A suite, one file under `suites/`, takes its [`operands`], names its entrants, and hands them
+//! to the [`race`]. Ours run in this process under a [`stopwatch`]; the [`rivals`] run in Python,
+//! behind [`peers`]. The rows collect in a [`report`].
 
-mod peer;
+mod config;
+mod operands;
+mod peers;
 mod plot;
-mod problem;
 mod race;
 mod reference;
 mod report;
+mod rivals;
 mod stopwatch;
+mod stored;
 mod suites;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
-use zellige::Device;
+use zellige::{Device, FormatInfo};
+use zellige_kernels::Matmul;
 
-use self::peer::Peers;
+use self::config::{ProductConfig, QuantizerConfig};
+use self::operands::{Operands, Pair, Problem};
+use self::peers::Library;
 use self::race::Entrant;
 use self::report::{Report, Row};
-use self::stopwatch::Stopwatch;
+use self::stopwatch::{Flush, Stopwatch};
+use self::suites::Suite;
 pub use self::suites::latency::{FIRST_LAUNCHES_COMMAND, first_launches};
-use self::suites::{Suite, tilings};
-use crate::format::FormatName;
 use crate::shape::Shape;
 use crate::{WrongCall, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The suites to run [default: gemm fusion latency]
+    /// The suites to run [default: all but tilings]
     #[arg(value_name = "SUITE", ignore_case = true)]
     suites: Vec<Suite>,
 
@@ -53,15 +58,27 @@ pub struct Args {
     #[arg(long = "shape", value_name = "MxNxK", value_parser = parse_work)]
     shapes: Vec<Shape>,
 
-    /// Time this format instead of fp8-block and bf16; may be repeated
+    /// Time this format instead of the suites' own; may be repeated
     #[arg(long = "format", value_name = "F")]
-    formats: Vec<FormatName>,
+    formats: Vec<FormatInfo>,
 
-    /// For `tilings`, such as 128x256x128,stages=3,pairs=1,unroll=4,band=16; may be repeated
-    #[arg(long = "config", value_name = "MxNxK[,HINT=N..]")]
-    configs: Vec<tilings::Config>,
+    /// Another format for `b`; if repeated, each goes with each --format
+    #[arg(long = "format-b", value_name = "F", requires = "formats")]
+    formats_b: Vec<FormatInfo>,
 
-    /// The Python that has PyTorch
+    /// For `tilings`, such as 128x256x128,stages=3,pairs=1,splits=2,fast; may be repeated
+    #[arg(long = "config", value_name = "CHOICE[,CHOICE..]")]
+    configs: Vec<ProductConfig>,
+
+    /// For `quantize`, one more variant, such as 64x128,warps=4,columns; may be repeated
+    #[arg(long = "tile", value_name = "RxC[,CHOICE..]")]
+    tiles: Vec<QuantizerConfig>,
+
+    /// Flush L2 by writing alone, as Triton's do_bench does, so that each launch pays to clean it
+    #[arg(long)]
+    dirty_l2: bool,
+
+    /// The Python that has PyTorch and Triton
     #[arg(long, value_name = "PROGRAM", env = "ZELLIGE_PYTHON", default_value = "python3")]
     python: OsString,
 }
@@ -75,41 +92,78 @@ fn parse_work(text: &str) -> Result<Shape, String> {
 struct Bench<'a> {
     args: &'a Args,
     device: Device,
+    operands: Operands,
     stopwatch: Stopwatch,
-    peers: Peers,
+    torch: Library<'a>,
+    triton: Library<'a>,
     report: Report,
 }
 
 impl Bench<'_> {
     /// The shapes to time: those of the call, or else the suite's own, which need a GPU.
     fn shapes(&self, work: impl Display, own: &[Shape]) -> Result<Vec<Shape>> {
-        if !self.args.shapes.is_empty() {
-            return Ok(self.args.shapes.clone());
-        }
-        if self.device.target().is_none() {
+        if !self.has_shapes() {
             self.report.note(format!("{work}: skipped, as there is no GPU"))?;
             return Ok(Vec::new());
         }
-        Ok(own.to_vec())
+        Ok(if self.args.shapes.is_empty() { own } else { &self.args.shapes }.to_vec())
     }
 
-    fn formats(&self) -> &[FormatName] {
-        match &self.args.formats[..] {
-            [] => &[FormatName::Fp8Blocks, FormatName::Bf16],
-            chosen => chosen,
+    fn has_shapes(&self) -> bool {
+        self.device.target().is_some() || !self.args.shapes.is_empty()
+    }
+
+    /// The formats to time: those of the call, or else the suite's own.
+    fn pairs(&self, own: &[Pair]) -> Vec<Pair> {
+        let chosen = self.args.formats.iter().map(|&format| Pair::of(format));
+        match (&self.args.formats[..], &self.args.formats_b[..]) {
+            ([], _) => own.to_vec(),
+            (_, []) => chosen.collect(),
+            (_, all) => chosen.flat_map(|x| all.iter().map(move |&b| Pair { b, ..x })).collect(),
         }
     }
 
-    /// Checks and times `entrants`, and reports them as one row.
-    fn race(
+    /// Our entrant that makes the whole of `call` on `problem`.
+    fn ours(&self, name: &str, problem: &Problem, call: Matmul<'static>) -> Result<Entrant<'_>> {
+        let (a, b) = (problem.a.clone(), problem.b.clone());
+        let runner = self
+            .stopwatch
+            .product(problem.shape.out(), move |c| call.run(&a.tensor, &b.tensor, c))?;
+        Ok(Entrant::new(name, problem.work(), &problem.reference, runner))
+    }
+
+    /// Races the entrants of each of `pairs` at each of `shapes`.
+    fn products<'e>(
         &self,
         suite: Suite,
-        format: FormatName,
-        shape: Shape,
-        entrants: Vec<Entrant>,
+        pairs: &[Pair],
+        shapes: &[Shape],
+        entrants: impl Fn(Pair, Shape) -> Result<Vec<Entrant<'e>>>,
     ) -> Result<()> {
-        let (baseline, entries) = race::run(entrants, self.args.rounds);
-        self.report.add(Row::new(suite, format.name(), shape, baseline, entries))
+        for &pair in pairs {
+            for &shape @ Shape { m, n, k } in shapes {
+                self.row(suite, pair, &[m, n, k], entrants(pair, shape))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks and times `entrants`, and reports them as one row, or why there are none.
+    fn row(
+        &self,
+        suite: Suite,
+        case: impl Display,
+        shape: &[usize],
+        entrants: Result<Vec<Entrant>>,
+    ) -> Result<()> {
+        match entrants {
+            Ok(entrants) => {
+                let outcome =
+                    race::run(entrants, self.args.rounds, self.stopwatch.write_seconds()?);
+                self.report.add(Row::new(suite, case, shape, outcome))
+            }
+            Err(error) => self.report.fail(format!("{suite} {case} {shape:?}: {error:#}")),
+        }
     }
 }
 
@@ -119,13 +173,29 @@ pub fn run(args: &Args, open_device: impl FnOnce() -> Result<Device>) -> Result<
         suites.contains(&Suite::Tilings) != args.configs.is_empty(),
         WrongCall("the suite `tilings` and --config need each other".to_owned())
     );
+    ensure!(
+        suites.contains(&Suite::Quantize) || args.tiles.is_empty(),
+        WrongCall("--tile needs the suite `quantize`".to_owned())
+    );
     args.json.iter().chain(&args.plot).try_for_each(|path| output::ensure_writable(path))?;
 
     let device = open_device()?;
-    let stopwatch = Stopwatch::new(&device)?;
-    let peers = Peers::new(&args.python, &device, stopwatch.flush_bytes());
-    let report = Report::new(&device, args.rounds, stopwatch.flush_bytes());
-    let bench = Bench { args, device, stopwatch, peers, report };
+    let flush = Flush::new(&device, args.dirty_l2);
+    let bench = Bench {
+        args,
+        operands: Operands::new(&device),
+        stopwatch: Stopwatch::new(&device, flush)?,
+        torch: Library::new("torch", &args.python, &device, flush),
+        triton: Library::new("triton", &args.python, &device, flush),
+        report: Report::new(&device, args.rounds, flush),
+        device,
+    };
+    if bench.has_shapes() {
+        for library in suites.iter().flat_map(|suite| suite.libraries(&bench)) {
+            // The first row that needs it will tell of a failure.
+            let _ = library.start();
+        }
+    }
 
     // A suite that breaks off must not cost the measurements of the others.
     for &suite in suites {
@@ -133,15 +203,20 @@ pub fn run(args: &Args, open_device: impl FnOnce() -> Result<Device>) -> Result<
             bench.report.fail(format!("{suite}: {error:#}"))?;
         }
         bench.report.summarize(suite)?;
+        bench.operands.forget();
+        suite.libraries(&bench).into_iter().for_each(Library::forget);
     }
 
-    let results = bench.report.finish(bench.peers.version());
+    let results = bench.report.finish();
     if let Some(path) = &args.json {
         output::write_file(path, (serde_json::to_string_pretty(&results)? + "\n").as_bytes())?;
     }
     if let Some(path) = &args.plot {
         output::write_file(path, plot::ratios(&results).as_bytes())?;
     }
-    ensure!(results.failures.is_empty(), "the benchmark failed: {}", results.failures.join("; "));
-    Ok(())
+    match &results.failures[..] {
+        [] => Ok(()),
+        [only] => bail!("the benchmark failed: {only}"),
+        [first, rest @ ..] => bail!("the benchmark failed: {first}; and {} more", rest.len()),
+    }
 }

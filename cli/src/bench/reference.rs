@@ -5,20 +5,18 @@
 //! which is less than any warp's share of a tile. All other elements need only be finite, which
 //! shows that they were written.
 
-use anyhow::{Result, bail, ensure};
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
+use zellige::{DType, FormatInfo};
 
-use super::problem::Input;
-use crate::format::Operand;
-use crate::matrix::Matrix;
+use super::stored::Stored;
 
 /// The side of the blocks in which one element is sampled.
 pub const BLOCK: usize = 16;
-
-/// The limit of the samples' relative error, in the Frobenius norm. Rounding to bf16 gives 0.0017.
-pub const MAX_ERROR: f64 = 0.005;
 
 /// The indices that are sampled along an axis of `extent` elements; always the same ones.
 pub fn sample(extent: usize) -> Vec<usize> {
@@ -27,69 +25,124 @@ pub fn sample(extent: usize) -> Vec<usize> {
     starts.map(|start| random.random_range(start..extent.min(start + BLOCK))).collect()
 }
 
+/// How far a result may be from its reference.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    /// An element may be off by this share of itself,
+    of_itself: f64,
+    /// plus this share of a typical one: a sum that cancels still bears the errors of its terms.
+    of_typical: f64,
+    /// The limit of the samples' relative error, in the Frobenius norm.
+    pub overall: f64,
+}
+
+impl Tolerance {
+    pub const NONE: Self = Self { of_itself: 0.0, of_typical: 0.0, overall: 0.0 };
+
+    /// Rounding to bf16 gives an error of 0.0017.
+    pub const PRODUCT: Self =
+        Self { of_itself: 1.0 / 128.0, of_typical: 1.0 / 64.0, overall: 0.005 };
+
+    /// Hopper's tensor cores cut fp8 sums to 14 bits, which can cost percents over a long K.
+    pub const FAST_ACCUMULATION: Self =
+        Self { of_itself: 1.0 / 16.0, of_typical: 1.0 / 8.0, overall: 0.04 };
+
+    /// Half a step of the format's codes, for normal values.
+    pub fn of_rounding_to(format: FormatInfo) -> Self {
+        let (of_itself, of_typical) = match format.code {
+            // Half its smallest step is up to a twelfth of a block's largest value.
+            DType::E2M1 => (1.0 / 4.0, 1.0 / 2.0),
+            DType::E5M2 => (1.0 / 8.0, 1.0 / 64.0),
+            _ => (1.0 / 16.0, 1.0 / 64.0),
+        };
+        Self { of_itself, of_typical, overall: f64::INFINITY }
+    }
+}
+
 /// What the sampled elements of a result should be.
+#[derive(Clone)]
 pub struct Reference {
     shape: [usize; 2],
     /// Row, column and value.
-    samples: Vec<(usize, usize, f64)>,
+    samples: Rc<Vec<(usize, usize, f64)>>,
+    /// The size of a typical element.
+    typical: f64,
+    pub tolerance: Tolerance,
 }
 
 impl Reference {
     /// For `a` · `b`ᵀ.
-    pub fn product<A: Operand, B: Operand>(a: &Input<A>, b: &Input<B>) -> Self {
-        let shape = [a.tensor.shape()[0], b.tensor.shape()[0]];
-        Self::of_rows(shape, &a.sampled_rows(), &b.sampled_rows())
-    }
-
-    fn of_rows(shape: [usize; 2], a: &[Vec<f64>], b: &[Vec<f64>]) -> Self {
+    pub fn product(a: &Stored, b: &Stored) -> Self {
         /// So many rows of `a` stay in the cache while `b` streams past.
         const GROUP: usize = 4;
+        let shape = [a.shape()[0], b.shape()[0]];
         let (rows, columns) = (sample(shape[0]), sample(shape[1]));
+        let decode = |x: &Stored, rows: &[usize]| -> Vec<Vec<f64>> {
+            let decode_row = |&row| (0..x.shape()[1]).map(|column| x.get(row, column)).collect();
+            rows.par_iter().map(decode_row).collect()
+        };
+        let (a, b) = (decode(a, &rows), decode(b, &columns));
         let groups = rows.par_chunks(GROUP).zip(a.par_chunks(GROUP));
         let samples = groups.flat_map_iter(|(rows, a)| {
-            columns.iter().zip(b).flat_map(move |(&column, b)| {
+            columns.iter().zip(&b).flat_map(move |(&column, b)| {
                 rows.iter().zip(a).map(move |(&row, a)| (row, column, dot(a, b)))
             })
         });
-        Self { shape, samples: samples.collect() }
+        Self::of_sums(shape, samples.collect())
     }
 
-    /// For a function of each element and its column.
+    fn of_sums(shape: [usize; 2], samples: Vec<(usize, usize, f64)>) -> Self {
+        let norm: f64 = samples.iter().map(|(.., value)| value.powi(2)).sum();
+        let typical = (norm / samples.len() as f64).sqrt();
+        Self { shape, samples: samples.into(), typical, tolerance: Tolerance::PRODUCT }
+    }
+
+    /// For a matrix whose elements `value` gives by row and column, with this standard deviation.
+    pub fn values(
+        shape: [usize; 2],
+        deviation: f64,
+        tolerance: Tolerance,
+        value: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Self {
+        let (columns, value) = (sample(shape[1]), &value);
+        let samples = sample(shape[0]).into_par_iter().flat_map_iter(|row| {
+            columns.iter().map(move |&column| (row, column, value(row, column)))
+        });
+        Self { shape, samples: Rc::new(samples.collect()), typical: deviation, tolerance }
+    }
+
+    /// For a function of each element of a product and its column.
     pub fn map(&self, f: impl Fn(f64, usize) -> f64) -> Self {
         let samples = self.samples.iter().map(|&(row, column, x)| (row, column, f(x, column)));
-        Self { shape: self.shape, samples: samples.collect() }
+        Self::of_sums(self.shape, samples.collect())
     }
 
-    /// For a function of the elements of two results of one shape.
+    /// For a function of the elements of two products of one shape.
     pub fn zip(&self, other: &Self, f: impl Fn(f64, f64) -> f64) -> Self {
-        let pairs = self.samples.iter().zip(&other.samples);
+        let pairs = self.samples.iter().zip(&*other.samples);
         let samples = pairs.map(|(&(row, column, x), &(.., y))| (row, column, f(x, y)));
-        Self { shape: self.shape, samples: samples.collect() }
+        Self::of_sums(self.shape, samples.collect())
     }
 
     /// The relative error of `result`, or why it is wrong.
-    pub fn check(&self, result: &Matrix) -> Result<f64> {
+    pub fn check(&self, result: &Stored) -> Result<f64> {
         ensure!(result.shape() == self.shape, "the result has the shape {:?}", result.shape());
-        if let Some(index) = result.values().position_first(|value| !value.is_finite()) {
-            let (row, column) = (index / self.shape[1], index % self.shape[1]);
-            bail!("element [{row}, {column}] is {}: never written?", result.get(row, column));
-        }
+        result.ensure_finite()?;
 
-        let norm: f64 = self.samples.iter().map(|(.., value)| value.powi(2)).sum();
-        let typical = (norm / self.samples.len() as f64).sqrt();
-        let mut distance = 0.0;
-        for &(row, column, expected) in &self.samples {
-            let found = f64::from(result.get(row, column));
-            // A sum that cancels still bears the rounding errors of its terms.
-            let tolerance = expected.abs() / 128.0 + typical / 64.0;
+        let Tolerance { of_itself, of_typical, overall } = self.tolerance;
+        let found = self.samples.par_iter().map(|&(row, column, _)| result.get(row, column));
+        let (mut distance, mut norm) = (0.0, 0.0);
+        for (&(row, column, expected), found) in self.samples.iter().zip(found.collect::<Vec<_>>())
+        {
             ensure!(
-                (found - expected).abs() <= tolerance,
+                (found - expected).abs() <= of_itself * expected.abs() + of_typical * self.typical,
                 "element [{row}, {column}] is {found:.5}, and should be {expected:.5}"
             );
             distance += (found - expected).powi(2);
+            norm += expected.powi(2);
         }
         let error = (distance / norm.max(f64::MIN_POSITIVE)).sqrt();
-        ensure!(error <= MAX_ERROR, "the relative error is {error:.4}, above {MAX_ERROR}");
+        ensure!(error <= overall, "the relative error is {error:.4}, above {overall}");
         Ok(error)
     }
 }

@@ -1,19 +1,24 @@
 //! The measurements: printed as they arrive, and kept for the JSON file and the plot.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use zellige::Device;
 
+use super::race::{self, Outcome};
+use super::reference::{self, Tolerance};
+use super::stopwatch::Flush;
 use super::suites::Suite;
-use super::{race, reference};
 use crate::output::say;
-use crate::shape::Shape;
 
 /// Raised when a field of the JSON goes or changes its meaning.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+
+/// How much of a refusal the table shows. The JSON has it whole.
+const REFUSAL_CHARACTERS: usize = 160;
 
 /// A whole run. The JSON file is this.
 #[derive(Serialize)]
@@ -22,7 +27,8 @@ pub struct Results {
     zellige: &'static str,
     device: String,
     pub card: String,
-    torch: Option<String>,
+    /// The version of each library that took part.
+    peers: BTreeMap<&'static str, String>,
     method: Method,
     pub rows: Vec<Row>,
     pub geometric_means: Vec<Mean>,
@@ -35,7 +41,7 @@ struct Method {
     summary: &'static str,
     rounds: usize,
     turn_seconds: f64,
-    l2_flush_bytes: usize,
+    l2_flush: Flush,
     check_block: usize,
     max_error: f64,
 }
@@ -44,15 +50,25 @@ struct Method {
 #[derive(Serialize)]
 pub struct Row {
     pub suite: Suite,
-    /// The format, or what else tells this row from its suite's others of that shape.
-    pub case: &'static str,
-    pub shape: Shape,
-    pub baseline: Option<String>,
+    /// The formats, or what else tells this row from its suite's others of that shape.
+    pub case: String,
+    /// M, N and K of a product; the rows and columns that a quantizer reads.
+    shape: Vec<usize>,
+    /// How often each flush repeated its write.
+    flush_writes: usize,
     pub entries: Vec<Entry>,
 }
 
+/// What one launch gets done.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Flops(f64),
+    /// Read plus written.
+    Bytes(usize),
+}
+
 /// How one entrant did.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Entry {
     pub name: String,
     status: Status,
@@ -61,16 +77,21 @@ pub struct Entry {
     /// The median of the rounds.
     seconds: Option<f64>,
     round_seconds: Vec<f64>,
-    pub tflops: Option<f64>,
+    /// What the host took to queue a launch with its flush.
+    host_seconds: Option<f64>,
+    tflops: Option<f64>,
+    gigabytes_per_second: Option<f64>,
     /// Relative, in the Frobenius norm.
     error: Option<f64>,
-    /// Its TFLOPS over the baseline's.
+    /// Its speed over that of the entrant that `baseline` names.
     pub ratio: Option<f64>,
+    pub baseline: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
+    #[default]
     Ok,
     /// It refused to launch, and need not.
     Unavailable,
@@ -82,52 +103,45 @@ pub enum Status {
 #[derive(Serialize)]
 pub struct Mean {
     pub suite: Suite,
-    pub case: &'static str,
+    pub case: String,
     pub name: String,
-    pub baseline: String,
-    shapes: usize,
+    pub shapes: usize,
     pub ratio: f64,
 }
 
 impl Row {
-    pub fn new(
-        suite: Suite,
-        case: &'static str,
-        shape: Shape,
-        baseline: Option<String>,
-        entries: Vec<Entry>,
-    ) -> Self {
-        Self { suite, case, shape, baseline, entries }
+    pub fn new(suite: Suite, case: impl ToString, shape: &[usize], outcome: Outcome) -> Self {
+        let Outcome { flush_writes, entries } = outcome;
+        Self { suite, case: case.to_string(), shape: shape.to_vec(), flush_writes, entries }
+    }
+
+    pub fn shape(&self) -> String {
+        self.shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
     }
 }
 
 impl Entry {
-    pub fn timed(name: &str, round_seconds: Vec<f64>, flops: Option<f64>, error: f64) -> Self {
-        let seconds = race::median(&round_seconds);
-        Self {
-            seconds: Some(seconds),
-            round_seconds,
-            tflops: flops.map(|flops| flops / seconds / 1e12),
-            error: Some(error),
-            ..Self::blank(name, Status::Ok)
-        }
+    pub fn timed(name: &str, round_seconds: Vec<f64>, error: f64) -> Self {
+        let (name, seconds) = (name.to_owned(), Some(race::median(&round_seconds)));
+        Self { name, seconds, round_seconds, error: Some(error), ..Self::default() }
     }
 
     pub fn untimed(name: &str, status: Status, reason: String) -> Self {
-        Self { reason: Some(reason), ..Self::blank(name, status) }
+        Self { name: name.to_owned(), status, reason: Some(reason), ..Self::default() }
     }
 
-    fn blank(name: &str, status: Status) -> Self {
-        Self {
-            name: name.to_owned(),
-            status,
-            reason: None,
-            seconds: None,
-            round_seconds: Vec::new(),
-            tflops: None,
-            error: None,
-            ratio: None,
+    /// Adds what a race knows beyond the times.
+    pub fn raced(mut self, work: Work, host_seconds: f64) -> Self {
+        let rate = |amount: f64| self.seconds.map(|seconds| amount / seconds);
+        match work {
+            Work::Flops(flops) => self.tflops = rate(flops / 1e12),
+            Work::Bytes(bytes) => self.gigabytes_per_second = rate(bytes as f64 / 1e9),
         }
+        Self { host_seconds: Some(host_seconds), ..self }
+    }
+
+    pub fn speed(&self) -> Option<f64> {
+        self.tflops.or(self.gigabytes_per_second)
     }
 }
 
@@ -138,14 +152,16 @@ impl fmt::Display for Entry {
             self.reason.as_deref().and_then(|text| text.lines().next()).unwrap_or_default();
         match self.status {
             Status::Ok => {}
-            Status::Unavailable => write!(f, "unavailable: {reason}")?,
+            Status::Unavailable => write!(f, "unavailable: {reason:.REFUSAL_CHARACTERS$}")?,
             Status::Failed => write!(f, "FAILED: {reason}")?,
             Status::Wrong => write!(f, "WRONG: {reason}")?,
         }
-        self.seconds.map_or(Ok(()), |seconds| write!(f, "{:9.4} ms", seconds * 1e3))?;
-        self.tflops.map_or(Ok(()), |tflops| write!(f, "  {tflops:6.1} TFLOPS"))?;
+        self.seconds.map_or(Ok(()), |seconds| write!(f, "{:7.4} ms", seconds * 1e3))?;
+        self.tflops.map_or(Ok(()), |tflops| write!(f, " {tflops:6.1} TFLOPS"))?;
+        self.gigabytes_per_second.map_or(Ok(()), |rate| write!(f, " {rate:5.0} GB/s"))?;
         self.error.map_or(Ok(()), |error| write!(f, "  error {error:.4}"))?;
-        self.ratio.map_or(Ok(()), |ratio| write!(f, "  {ratio:.3}x"))
+        let compared = self.ratio.zip(self.baseline.as_ref());
+        compared.map_or(Ok(()), |(ratio, baseline)| write!(f, "  {ratio:.3}x {baseline}"))
     }
 }
 
@@ -153,7 +169,7 @@ impl fmt::Display for Entry {
 pub struct Report(RefCell<Results>);
 
 impl Report {
-    pub fn new(device: &Device, rounds: usize, l2_flush_bytes: usize) -> Self {
+    pub fn new(device: &Device, rounds: usize, l2_flush: Flush) -> Self {
         let method = Method {
             summary: "The entrants of a row get the same normal random data, and take turns in \
                 rotating order. A turn is the median of event-timed launches, each after an L2 \
@@ -161,16 +177,16 @@ impl Report {
                 f64, at one element of every block. The latency suite reads the wall clock.",
             rounds,
             turn_seconds: race::TURN_SECONDS,
-            l2_flush_bytes,
+            l2_flush,
             check_block: reference::BLOCK,
-            max_error: reference::MAX_ERROR,
+            max_error: Tolerance::PRODUCT.overall,
         };
         Self(RefCell::new(Results {
             format_version: FORMAT_VERSION,
             zellige: env!("CARGO_PKG_VERSION"),
             device: device.to_string(),
             card: device.name().to_owned(),
-            torch: None,
+            peers: BTreeMap::new(),
             method,
             rows: Vec::new(),
             geometric_means: Vec::new(),
@@ -181,17 +197,22 @@ impl Report {
 
     pub fn add(&self, row: Row) -> Result<()> {
         let results = &mut *self.0.borrow_mut();
-        let title = format!("{} {} {}", row.suite, row.case, row.shape);
+        let title = format!("{} {} {}", row.suite, row.case, row.shape());
         say!("{title}")?;
         let width = row.entries.iter().map(|entry| entry.name.len()).max().unwrap_or(0);
         for entry in &row.entries {
-            say!("  {:width$}  {entry}", entry.name)?;
+            say!("  {:width$} {entry}", entry.name)?;
             if matches!(entry.status, Status::Failed | Status::Wrong) {
                 results.failures.push(format!("{title}, {} {entry}", entry.name));
             }
         }
         results.rows.push(row);
         Ok(())
+    }
+
+    /// Records that a peer library took part.
+    pub fn credit(&self, library: &'static str, version: String) {
+        self.0.borrow_mut().peers.insert(library, version);
     }
 
     /// Says something that the reader of the numbers should know, once.
@@ -216,27 +237,24 @@ impl Report {
         let results = &mut *self.0.borrow_mut();
         let rows: Vec<_> = results.rows.iter().filter(|row| row.suite == suite).collect();
         for case in rows.chunk_by(|x, y| x.case == y.case).filter(|case| case.len() > 1) {
-            for mean in (0..case[0].entries.len()).filter_map(|index| geometric_mean(case, index)) {
-                let Mean { case, name, baseline, shapes, ratio, .. } = &mean;
-                say!("{suite} {case}, mean of {shapes} shapes: {ratio:.3}x {baseline}  {name}")?;
+            for mean in case[0].entries.iter().filter_map(|x| geometric_mean(case, &x.name)) {
+                let Mean { case, name, shapes, ratio, .. } = &mean;
+                say!("{suite} {case}, mean of {shapes} shapes: {ratio:.3}x  {name}")?;
                 results.geometric_means.push(mean);
             }
         }
         Ok(())
     }
 
-    pub fn finish(self, torch: Option<String>) -> Results {
-        Results { torch, ..self.0.into_inner() }
+    pub fn finish(self) -> Results {
+        self.0.into_inner()
     }
 }
 
-/// The mean of the entrant at `index`, if it has a ratio to the same baseline in all of `rows`.
-fn geometric_mean(rows: &[&Row], index: usize) -> Option<Mean> {
-    let Row { suite, case, baseline, entries, .. } = rows[0];
-    let logarithms = rows.iter().map(|row| {
-        row.entries.get(index)?.ratio.filter(|_| row.baseline == *baseline).map(f64::ln)
-    });
-    let ratio = (logarithms.sum::<Option<f64>>()? / rows.len() as f64).exp();
-    let (name, baseline) = (entries[index].name.clone(), baseline.clone()?);
-    Some(Mean { suite: *suite, case, name, baseline, shapes: rows.len(), ratio })
+/// The mean of the entrant called `name`, if it has a ratio in all of `rows`.
+fn geometric_mean(rows: &[&Row], name: &str) -> Option<Mean> {
+    let logarithm = |row: &&Row| Some(row.entries.iter().find(|x| x.name == name)?.ratio?.ln());
+    let ratio = (rows.iter().map(logarithm).sum::<Option<f64>>()? / rows.len() as f64).exp();
+    let Row { suite, case, .. } = rows[0];
+    Some(Mean { suite: *suite, case: case.clone(), name: name.into(), shapes: rows.len(), ratio })
 }

@@ -1,66 +1,143 @@
-//! Timing our own kernels, step for step as `peer.py` times the peers.
+//! Timing our own kernels, step for step as `peers/server.py` times the peers.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
 use anyhow::Result;
+use serde::Serialize;
+use zellige::FormatInfo;
 use zellige::prelude::*;
 
-use super::race::Runner;
-use crate::matrix::Matrix;
+use super::race::{Runner, Turn};
+use super::stored::Stored;
 
-/// Several times the L2 cache of any GPU.
-const FLUSH_BYTES: usize = 256 << 20;
-
-/// A byte that makes NaN of every float.
+/// A byte that makes NaN of every float that has one.
 pub const POISON: u8 = 0xff;
+
+/// How the L2 cache is emptied before a timed launch.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Flush {
+    /// Writing these evicts everything else, but leaves the cache full of dirty lines.
+    pub write_bytes: usize,
+    /// Reading these evicts those in turn, so that the launch does not pay for writing them back.
+    pub read_bytes: usize,
+}
+
+impl Flush {
+    /// Several times the L2 cache of any GPU that we support.
+    pub fn new(device: &Device, leave_dirty: bool) -> Self {
+        let read_bytes = if leave_dirty { 0 } else { 128 << 20 };
+        device.target().map_or(Self::default(), |_| Self { write_bytes: 256 << 20, read_bytes })
+    }
+}
+
+const ROW: usize = 1024;
+
+#[kernel]
+fn sum_rows(x: &Tensor<f32, 2>, sums: &mut Tensor<f32, 2>) {
+    for [row] in grid([x.dim(0)], [8]) {
+        sums.store((row, 0), x.load((row, 0), [8, ROW]).sum_over(1));
+    }
+}
 
 /// Times launches on one device, each with a cold L2 cache.
 pub struct Stopwatch {
     device: Device,
-    /// Overwriting this evicts everything else.
-    flush: RefCell<Tensor<u8, 1>>,
+    written: RefCell<Tensor<u8, 1>>,
+    read: Tensor<f32, 2>,
+    sums: RefCell<Tensor<f32, 2>>,
 }
 
 impl Stopwatch {
-    pub fn new(device: &Device) -> Result<Self> {
-        let bytes = if device.target().is_some() { FLUSH_BYTES } else { 0 };
-        Ok(Self { device: device.clone(), flush: device.zeros([bytes])?.into() })
+    pub fn new(device: &Device, flush: Flush) -> Result<Self> {
+        let rows = flush.read_bytes / size_of::<[f32; ROW]>();
+        Ok(Self {
+            device: device.clone(),
+            written: device.zeros([flush.write_bytes])?.into(),
+            read: device.zeros([rows, ROW])?,
+            sums: device.zeros([rows, 1])?.into(),
+        })
     }
 
-    pub fn flush_bytes(&self) -> usize {
-        self.flush.borrow().shape()[0]
+    /// How long the write of a flush keeps the device busy, if there is one.
+    pub fn write_seconds(&self) -> Result<Option<f64>> {
+        let written = &mut *self.written.borrow_mut();
+        if written.size(0) == 0 {
+            return Ok(None);
+        }
+        written.fill_bytes(0)?;
+        Ok(Some(self.device.time(|| written.fill_bytes(0))?.as_secs_f64()))
     }
 
-    /// The runner of `launch`, which is to write an output of shape `out`.
-    pub fn runner<L>(&self, out: [usize; 2], launch: L) -> Result<impl Runner>
+    fn flush(&self, writes: usize) -> zellige::Result<()> {
+        (0..writes).try_for_each(|_| self.written.borrow_mut().fill_bytes(0))?;
+        if self.read.size(0) > 0 {
+            sum_rows(&self.read, &mut self.sums.borrow_mut())?;
+        }
+        Ok(())
+    }
+
+    /// The runner of `launch`, which is to write bf16 of shape `out`.
+    pub fn product<L>(&self, out: [usize; 2], launch: L) -> Result<impl Runner>
     where
         L: Fn(&mut Tensor<bf16, 2>) -> zellige::Result<()>,
     {
         Ok(Ours { stopwatch: self, out: self.device.zeros(out)?, launch })
     }
+
+    /// The runner of `launch`, which is to write `format` of shape `out`.
+    pub fn quantizer<L>(
+        &self,
+        format: FormatInfo,
+        out: [usize; 2],
+        launch: L,
+    ) -> Result<impl Runner>
+    where
+        L: Fn(&mut Tensor<AnyFormat, 2>) -> zellige::Result<()>,
+    {
+        Ok(Ours { stopwatch: self, out: self.device.zeros_in(format, out)?, launch })
+    }
 }
 
-struct Ours<'a, L> {
+struct Ours<'a, F: Format, L> {
     stopwatch: &'a Stopwatch,
-    out: Tensor<bf16, 2>,
+    out: Tensor<F, 2>,
     launch: L,
 }
 
-impl<L: Fn(&mut Tensor<bf16, 2>) -> zellige::Result<()>> Runner for Ours<'_, L> {
-    fn result(&mut self) -> Result<Matrix> {
+impl<F: Format, L: Fn(&mut Tensor<F, 2>) -> zellige::Result<()>> Runner for Ours<'_, F, L> {
+    fn result(&mut self) -> Result<Stored> {
         self.out.fill_bytes(POISON)?;
         (self.launch)(&mut self.out)?;
-        Matrix::download(&self.out)
+        Stored::download(&self.out)
     }
 
-    fn time(&mut self, launches: usize) -> Result<Vec<f64>> {
-        let Stopwatch { device, flush } = self.stopwatch;
-        let mut timings = Vec::with_capacity(launches);
+    fn time(&mut self, launches: usize, flush_writes: usize) -> Result<Turn> {
+        let device = &self.stopwatch.device;
+        let (mut timings, mut host) = (Vec::new(), Vec::new());
+        // After a wait, the driver may have to get memory for the call's temporaries anew.
+        (self.launch)(&mut self.out)?;
         for _ in 0..launches {
-            flush.borrow_mut().fill_bytes(0)?;
+            let began = Instant::now();
+            self.stopwatch.flush(flush_writes)?;
             timings.push(device.queue_timed(|| (self.launch)(&mut self.out))?);
+            host.push(began.elapsed().as_secs_f64());
         }
         device.synchronize()?;
-        timings.iter().map(|timing| Ok(timing.elapsed()?.as_secs_f64())).collect()
+        let seconds = timings.iter().map(|timing| Ok(timing.elapsed()?.as_secs_f64()));
+        Ok(Turn { device: seconds.collect::<Result<_>>()?, host })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flush_compiles_for_a_gpu() -> Result<()> {
+        let device = Device::offline("sm_90a".parse()?);
+        Stopwatch::new(&device, Flush::new(&device, false))?.flush(2)?;
+        assert_eq!(device.variants().len(), 1);
+        Ok(())
     }
 }

@@ -31,8 +31,8 @@ fn ratios_and_their_mean() {
     let arguments = "gemm --format bf16 --shape 40x33x64 --shape 8x8x16 --plot svg";
     let (finished, json) = bench(&folder, arguments, "");
     finished.succeeds().prints("gemm bf16 40x33x64").prints("mean of 2 shapes");
-    assert_eq!((&json["format_version"], &json["torch"]), (&1.into(), &"mock".into()));
-    assert_eq!(statuses(&json, 0), [["torch", "ok"], ["zellige", "ok"]]);
+    assert_eq!((&json["format_version"], &json["peers"]["torch"]), (&2.into(), &"mock".into()));
+    assert_eq!(statuses(&json, 0), [["torch bf16", "ok"], ["zellige", "ok"]]);
 
     let entry = |row: usize, entry: usize| &json["rows"][row]["entries"][entry];
     assert_close(&entry(0, 0)["tflops"], 2.0 * 40.0 * 33.0 * 64.0 / 0.001 / 1e12);
@@ -42,7 +42,10 @@ fn ratios_and_their_mean() {
     assert_close(&json["geometric_means"][0]["ratio"], (ratios[0] * ratios[1]).sqrt());
 
     let svg = String::from_utf8(folder.read("svg")).unwrap();
-    assert!(svg.starts_with("<svg") && svg.contains("gemm bf16 8x8x16: zellige / torch"), "{svg}");
+    assert!(
+        svg.starts_with("<svg") && svg.contains("8x8x16") && svg.contains("x torch bf16"),
+        "{svg}"
+    );
 }
 
 #[test]
@@ -50,28 +53,30 @@ fn a_wrong_result_fails_the_command_and_is_not_timed() {
     for (fault, message) in [("tile", "and should be"), ("unwritten", "[17, 3] is NaN")] {
         let (finished, json) = bench(&Folder::new(), "gemm --format bf16 --shape 40x33x64", fault);
         finished.exits(1, message);
-        assert_eq!(statuses(&json, 0), [["torch", "wrong"], ["zellige", "ok"]]);
+        assert_eq!(statuses(&json, 0), [["torch bf16", "wrong"], ["zellige", "ok"]]);
         assert!(json["rows"][0]["entries"][0]["seconds"].is_null());
     }
 }
 
 #[test]
-fn a_peer_that_dies_fails_the_command() {
-    let (finished, json) = bench(&Folder::new(), "gemm --format bf16 --shape 8x8x16", "exit");
+fn a_peer_that_dies_fails_the_command_and_is_replaced() {
+    let call = "gemm --format bf16 --shape 8x8x16 --shape 8x9x16";
+    let (finished, json) = bench(&Folder::new(), call, "exit");
     finished.exits(1, "Python has stopped");
-    assert_eq!(statuses(&json, 0), [["torch", "failed"], ["zellige", "ok"]]);
+    assert_eq!(statuses(&json, 0), [["torch bf16", "failed"], ["zellige", "ok"]]);
+    assert_eq!(statuses(&json, 1), [["torch bf16", "ok"], ["zellige", "ok"]]);
 }
 
 #[test]
 fn ours_are_timed_without_a_peer() {
-    let call = "gemm --format fp8-block --shape 8x8x130";
+    let call = "gemm --format fp8-block --shape 130x8x130";
     let (finished, json) = bench(&Folder::new(), call, "");
     finished.succeeds().prints("unavailable: the mock has no fp8");
     assert_eq!(statuses(&json, 0), [["torch", "unavailable"], ["zellige", "ok"]]);
 
     for (call, fault) in [(call, "import"), (&format!("{call} --python ./absent"), "")] {
         let (finished, json) = bench(&Folder::new(), call, fault);
-        finished.succeeds().prints("no PyTorch, so ours are timed alone");
+        finished.succeeds().prints("no torch, so it is left out");
         assert_eq!(statuses(&json, 0), [["zellige", "ok"]]);
     }
 }
@@ -82,6 +87,61 @@ fn without_a_gpu_only_the_cpu_device_is_timed() {
     finished.succeeds().prints("gemm: skipped").prints("fusion: skipped");
     assert_eq!(json["rows"].as_array().unwrap().len(), 1);
     assert_eq!(json["rows"][0]["case"], "CPU device");
+}
+
+#[test]
+fn mx_in_each_precision_outlives_triton() {
+    let (finished, json) = bench(&Folder::new(), "mx --shape 40x33x128", "triton");
+    finished.succeeds().prints("mx mxfp4 40x33x128");
+    let ours = ["checked", "checked, one wide row", "exact", "fast"].map(|name| [name, "ok"]);
+    for row in [0, 1] {
+        assert_eq!(statuses(&json, row)[..2], [["torch bf16", "ok"], ["triton", "unavailable"]]);
+        assert_eq!(statuses(&json, row)[2..], ours);
+        let [clean, wide] = [2, 3].map(|entry| &json["rows"][row]["entries"][entry]);
+        assert_eq!([&clean["baseline"], &wide["baseline"]], ["torch bf16", "checked"]);
+        let seconds = [clean, wide].map(|entry| entry["seconds"].as_f64().unwrap());
+        assert_close(&wide["ratio"], seconds[0] / seconds[1]);
+    }
+}
+
+#[test]
+fn skinny_products_meet_every_fp8_mode_or_bf16() {
+    let (finished, json) = bench(&Folder::new(), "skinny --shape 1x33x160", "");
+    finished.succeeds().prints("torch rowwise, fast").prints("skinny bf16 by mxfp4 1x33x160");
+    assert_eq!(statuses(&json, 0)[4..], [["torch blockwise", "unavailable"], ["zellige", "ok"]]);
+    assert_eq!(statuses(&json, 1), [["torch bf16", "ok"], ["zellige", "ok"]]);
+}
+
+#[test]
+fn quantizers_count_the_bytes_that_they_read_and_write() {
+    let call = "quantize --format mxfp4 --format nvfp4 --shape 64x1x96 --tile 8x64,warps=4,columns";
+    let (finished, json) = bench(&Folder::new(), call, "");
+    finished.succeeds().prints("quantize nvfp4 64x96");
+    let names = ["copy", "along rows", "along columns", "columns 8x64,warps=4"];
+    assert_eq!(statuses(&json, 0), names.map(|name| [name, "ok"]));
+
+    let [copy, ours] = [0, 1].map(|entry| &json["rows"][0]["entries"][entry]);
+    let rate = 64.0 * 96.0 * (2.0 + 0.5 + 1.0 / 32.0) / ours["seconds"].as_f64().unwrap() / 1e9;
+    let copy_rate = 40.0 * 96.0 * 4.0 / 0.001 / 1e9;
+    assert_close(&ours["gigabytes_per_second"], rate);
+    assert_close(&copy["gigabytes_per_second"], copy_rate);
+    assert_close(&ours["ratio"], rate / copy_rate);
+}
+
+#[test]
+fn a_row_that_cannot_be_set_up_stops_no_other() {
+    let call = "gemm --format bf16 --shape 9999999999999x1x9999999999 --shape 8x8x16";
+    let (finished, json) = bench(&Folder::new(), call, "");
+    finished.exits(1, "does not fit in memory");
+    assert_eq!(statuses(&json, 0), [["torch bf16", "ok"], ["zellige", "ok"]]);
+}
+
+#[test]
+fn a_sweep_takes_any_pair_of_formats() {
+    let call = "tilings --format mxfp8 --format-b mxfp4 --shape 8x8x64 --config fold,fast";
+    let (finished, json) = bench(&Folder::new(), call, "");
+    finished.succeeds().prints("tilings mxfp8 by mxfp4 8x8x64");
+    assert_eq!(statuses(&json, 0), [["torch bf16", "ok"], ["zellige", "ok"], ["fold,fast", "ok"]]);
 }
 
 #[test]
@@ -99,20 +159,23 @@ fn fused_kernels_and_first_launches() {
 
 #[test]
 fn a_refused_configuration_stops_no_other() {
-    let configs = ["0x64x64", "64x64x32,stages=3,pairs=1,unroll=4,band=16,warps=4"];
+    let configs = ["0x64x64", "64x64x32,stages=3,pairs=1,unroll=4,band=16,warps=4,splits=2"];
     let call =
         format!("tilings --format bf16 --shape 8x8x16 --config {}", configs.join(" --config "));
     let (finished, json) = bench(&Folder::new(), &call, "");
     finished.succeeds();
     let expected =
-        [["torch", "ok"], ["default", "ok"], [configs[0], "unavailable"], [configs[1], "ok"]];
+        [["torch bf16", "ok"], ["zellige", "ok"], [configs[0], "unavailable"], [configs[1], "ok"]];
     assert_eq!(statuses(&json, 0), expected);
 }
 
 #[test]
 fn wrong_calls() {
     let folder = Folder::new();
-    folder.run("bench sprint").exits(2, "gemm, fusion, latency, tilings");
+    folder.run("bench sprint").exits(2, "gemm, mx, skinny, quantize, fusion, latency, tilings");
+    folder.run("bench gemm --tile 8x32").exits(2, "--tile needs");
+    folder.run("bench quantize --tile warps=4").exits(2, "a tile first");
+    folder.run("bench --format-b mxfp4").exits(2, "--format <F>");
     folder.run("bench tilings").exits(2, "--config");
     folder.run("bench tilings --config 1x1x1,pairs=2").exits(2, "pairs=0|1");
     folder.run("bench --shape 0x1x1").exits(2, "empty product");

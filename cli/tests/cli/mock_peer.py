@@ -40,24 +40,38 @@ def to_bf16(value):
     return struct.pack("<H", (bits + 0x8000) >> 16)
 
 
+def product(a, b):
+    a, b = rows(*a), rows(*b)
+    return b"".join(to_bf16(element(a, b, i, j)) for i in range(len(a)) for j in range(len(b)))
+
+
 if FAULT == "import":
-    sys.exit(send(error="No module named 'torch'"))
+    sys.exit(send(error="No module named 'torch'", fatal=True))
 send(value="mock")
+tensors, results = {}, []
 while line := sys.stdin.buffer.readline():
     request = json.loads(line)
-    payloads = [sys.stdin.buffer.read(size) for size in request["payloads"]]
+    payload = sys.stdin.buffer.read(request["bytes"])
     match request:
-        case {"request": "load", "operation": "mm", "operands": operands}:
-            a, b = map(rows, operands, payloads)
-            send(value=0)
+        case {"request": "store", "name": name}:
+            tensors[name] = request, payload
+            send()
+        case {"request": "load", "operation": "mm", "operands": [a, b]}:
+            results.append(product(tensors[a], tensors[b]))
+            send(value=len(results) - 1)
+        case {"request": "load", "operation": "copy", "operands": [x], "options": {"rows": count}}:
+            operand, payload = tensors[x]
+            results.append(payload[: 2 * count * operand["shape"][1]])
+            send(value=len(results) - 1)
+        case {"request": "load", "operation": "dot_scaled"} if FAULT == "triton":
+            sys.exit()
         case {"request": "load"}:
             send(error="the mock has no fp8")
-        case {"request": "result"}:
-            product = (element(a, b, i, j) for i in range(len(a)) for j in range(len(b)))
-            send(b"".join(map(to_bf16, product)))
-        case {"request": "time"} if FAULT == "exit":
+        case {"request": "result", "id": id}:
+            send(results[id])
+        case {"request": "time", "id": id} if FAULT == "exit" and len(results[id]) == 2 * 8 * 8:
             sys.exit()
         case {"request": "time", "launches": launches}:
-            send(value=[SECONDS] * launches)
+            send(value={"device": [SECONDS] * launches, "host": [SECONDS] * launches})
         case _:
             send()

@@ -9,53 +9,49 @@ use std::f64::consts::FRAC_2_PI;
 
 use anyhow::Result;
 use zellige::prelude::*;
-use zellige_kernels::{matmul, tiling_for};
+use zellige_kernels::{Matmul, tiling_for};
 
 use super::Suite;
 use crate::bench::Bench;
-use crate::bench::problem::{Input, Problem};
+use crate::bench::operands::{Draw, Kind, Pair, Problem};
 use crate::bench::race::Entrant;
-use crate::bench::reference::Reference;
-use crate::format::{FormatName, Operand, with_recipe};
-use crate::matrix::Matrix;
+use crate::bench::report::Work;
 use crate::shape::Shape;
 
 pub fn run(bench: &Bench) -> Result<()> {
+    let pairs = bench.pairs(&[Fp8::<128, 128>::INFO, bf16::INFO].map(Pair::of));
     let shapes = bench.shapes(Suite::Fusion, &[Shape::cube(4096)])?;
-    for &format in bench.formats() {
-        for &shape in &shapes {
-            with_recipe!(format.recipe(), A, B => row::<A, B>(bench, format, shape))?;
-        }
-    }
-    Ok(())
+    bench.products(Suite::Fusion, &pairs, &shapes, |pair, shape| {
+        let plain = bench.operands.problem(pair, shape)?;
+        let up = bench.operands.problem_of([Kind::Activations, Kind::OtherWeights], pair, shape)?;
+        Ok(vec![
+            bench.ours("plain", &plain, Matmul::new())?.baseline(),
+            bias_gelu(bench, plain.clone())?,
+            gated_pair(bench, plain, up)?,
+        ])
+    })
 }
 
-fn row<A: Operand, B: Operand>(bench: &Bench, format: FormatName, shape: Shape) -> Result<()> {
-    let (device, stopwatch) = (&bench.device, &bench.stopwatch);
-    let Problem { a, b, reference: plain, .. } = &Problem::<A, B>::random(shape, device)?;
-    let gemm = stopwatch.runner(shape.out(), |c| matmul(&a.tensor, &b.tensor, c))?;
+fn bias_gelu<'a>(bench: &'a Bench, problem: Problem) -> Result<Entrant<'a>> {
+    let (work, Problem { shape, a, b, reference }) = (problem.work(), problem);
+    let biases = Draw::new(Kind::Bias, [1, shape.n]).values()?;
+    let biases: Vec<_> = biases.into_iter().map(bf16::to_f32).collect();
+    let reference = reference.map(|sum, column| gelu(sum + f64::from(biases[column])));
+    let (bias, tiling) =
+        (bench.device.upload(&biases, [shape.n])?, tiling_for(&a.tensor, &b.tensor));
+    let launch = move |c: &mut _| bias_gelu::linear_gelu(&a.tensor, &b.tensor, &bias, c, tiling);
+    Ok(Entrant::new("bias_gelu", work, &reference, bench.stopwatch.product(shape.out(), launch)?))
+}
 
-    let biases = Matrix::normal([1, shape.n], 1.0, 3)?;
-    let bias = device.upload(&biases.elements::<f32>(), [shape.n])?;
-    let activated = plain.map(|sum, column| gelu(sum + f64::from(biases.get(0, column))));
-    let tiling = tiling_for(&a.tensor, &b.tensor);
-    let linear_gelu = stopwatch
-        .runner(shape.out(), |c| bias_gelu::linear_gelu(&a.tensor, &b.tensor, &bias, c, tiling))?;
-
-    let up = Input::<B>::weights(shape, 4, device)?;
-    let gated = plain.zip(&Reference::product(a, &up), |gate, up| silu(gate) * up);
-    // Two sums share the registers, so each is 128 x 128; a step takes 128 bytes of K.
-    let tiling = Tiling { m: 128, n: 128, k: 128 / size_of::<A::Code>() };
-    let pair = stopwatch.runner(shape.out(), |c| {
-        gated_pair::gated_pair(&a.tensor, &b.tensor, &up.tensor, c, tiling)
-    })?;
-
-    let entrants = vec![
-        Entrant::new("plain", shape.flops(), plain, gemm).baseline(),
-        Entrant::new("bias_gelu", shape.flops(), &activated, linear_gelu),
-        Entrant::new("gated_pair", 2.0 * shape.flops(), &gated, pair),
-    ];
-    bench.race(Suite::Fusion, format, shape, entrants)
+fn gated_pair<'a>(bench: &'a Bench, gate: Problem, up: Problem) -> Result<Entrant<'a>> {
+    let reference = gate.reference.zip(&up.reference, |gate, up| silu(gate) * up);
+    let (shape, x, gate, up) = (gate.shape, gate.a, gate.b, up.b);
+    // Two sums share the registers, so each is 128 x 128.
+    let tiling = Tiling { m: 128, n: 128, ..tiling_for(&x.tensor, &up.tensor) };
+    let launch =
+        move |c: &mut _| gated_pair::gated_pair(&x.tensor, &gate.tensor, &up.tensor, c, tiling);
+    let runner = bench.stopwatch.product(shape.out(), launch)?;
+    Ok(Entrant::new("gated_pair", Work::Flops(2.0 * shape.flops()), &reference, runner))
 }
 
 fn gelu(x: f64) -> f64 {

@@ -4,17 +4,20 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use zellige::FormatInfo;
 use zellige::prelude::*;
-use zellige_kernels::matmul;
+use zellige_kernels::{Matmul, Precision, matmul, quantize};
 
 use super::Suite;
+use super::quantize::along;
 use crate::bench::Bench;
-use crate::bench::problem::{Input, Problem};
+use crate::bench::config::Axis;
+use crate::bench::operands::{self, Draw, Kind, Operands, Pair, Problem};
+use crate::bench::race::Outcome;
 use crate::bench::reference::Reference;
-use crate::bench::report::{Entry, Row};
+use crate::bench::report::{Entry, Row, Status};
 use crate::bench::stopwatch::POISON;
-use crate::format::{FormatName, Operand};
-use crate::matrix::Matrix;
+use crate::bench::stored::Stored;
 use crate::output::say;
 use crate::shape::Shape;
 
@@ -28,12 +31,13 @@ type Activations = Fp8<1, 128>;
 type Weights = Fp8<128, 128>;
 
 pub(super) fn run(bench: &Bench) -> Result<()> {
-    let entries = cpu_products(bench.args.rounds)?;
-    bench.report.add(Row::new(Suite::Latency, "CPU device", GPT2, None, entries))?;
-
+    let add = |case, Shape { m, n, k }, entries| {
+        let outcome = Outcome { flush_writes: 0, entries };
+        bench.report.add(Row::new(Suite::Latency, case, &[m, n, k], outcome))
+    };
+    add("CPU device", GPT2, cpu_products(bench.args.rounds)?)?;
     for shape in bench.shapes("latency of first launches", &[Shape::cube(4096)])? {
-        let entries = first_launches_in_child(&bench.device, shape)?;
-        bench.report.add(Row::new(Suite::Latency, "first launch", shape, None, entries))?;
+        add("first launch", shape, first_launches_in_child(&bench.device, shape)?)?;
     }
     Ok(())
 }
@@ -41,23 +45,27 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 /// Times the whole way from bf16 values on the host to their fp8 product on the host.
 fn cpu_products(rounds: usize) -> Result<Vec<Entry>> {
     let cpu = Device::cpu();
-    let values = [Matrix::normal(GPT2.a(), 1.0, 1)?, Matrix::normal(GPT2.b(), 1.0, 2)?];
-    let (mut seconds, mut error) = (Vec::new(), 0.0);
-    for _ in 0..=rounds {
-        let start = Instant::now();
-        let (a, b) = (Activations::encode(&values[0], &cpu)?, Weights::encode(&values[1], &cpu)?);
+    let x = Draw::new(Kind::Activations, GPT2.a()).values()?;
+    let w = Draw::new(Kind::Weights, GPT2.b()).values()?;
+    let product = || {
+        let mut a = cpu.zeros::<Activations, 2>(GPT2.a())?;
+        let mut b = cpu.zeros::<Weights, 2>(GPT2.b())?;
         let mut c = cpu.zeros::<bf16, 2>(GPT2.out())?;
+        quantize(&cpu.upload(&x, GPT2.a())?, &mut a)?;
+        quantize(&cpu.upload(&w, GPT2.b())?, &mut b)?;
         matmul(&a, &b, &mut c)?;
-        let product = Matrix::download(&c)?;
-        seconds.push(start.elapsed().as_secs_f64());
+        Stored::download(&c)
+    };
+    let runs = (0..=rounds).map(|_| wall_clock(&cpu, product));
+    let (products, mut seconds): (Vec<_>, Vec<_>) = runs.collect::<Result<_>>()?;
 
-        let (a, b) = (Input::checked(a, &values[0])?, Input::checked(b, &values[1])?);
-        error = Reference::product(&a, &b).check(&product)?;
-    }
+    // Only now, or its quantizers would have come before the first call.
+    let reference = Operands::new(&cpu).problem(Pair::of(Weights::INFO), GPT2)?.reference;
+    let error = products.iter().try_fold(0.0, |_, product| reference.check(product))?;
     let later = seconds.split_off(1);
     Ok(vec![
-        Entry::timed("quantize and multiply, first call", seconds, None, error),
-        Entry::timed("quantize and multiply, later calls", later, None, error),
+        Entry::timed("quantize and multiply, first call", seconds, error),
+        Entry::timed("quantize and multiply, later calls", later, error),
     ])
 }
 
@@ -78,43 +86,87 @@ fn first_launches_in_child(device: &Device, shape: Shape) -> Result<Vec<Entry>> 
     Ok(serde_json::from_slice(&child.stdout)?)
 }
 
-/// Times the first launch of the library's main variants, and prints the entries as JSON.
+/// Times the first call of the library's main operations, and prints the entries as JSON.
 ///
-/// The first of them also pays for starting LLVM, as a user's first launch does.
+/// The first of them also pays for starting LLVM, as a user's first launch does. A call may compile
+/// several variants, or share some with an earlier call, so each entry's name counts its own.
 pub fn first_launches(device: &Device, shape: Shape) -> Result<()> {
-    let entries = [
-        first_quantize::<Activations>(FormatName::Fp8Rows, shape.a(), device)?,
-        first_quantize::<Weights>(FormatName::Fp8Blocks, shape.b(), device)?,
-        first_matmul::<Activations, Weights, bf16>(FormatName::Fp8Blocks, shape, device)?,
-        first_matmul::<Activations, Weights, f32>(FormatName::Fp8Blocks, shape, device)?,
-        first_matmul::<bf16, bf16, bf16>(FormatName::Bf16, shape, device)?,
+    let calls = FirstCalls { device, operands: Operands::new(device) };
+    // These come first, as making the operands of the products would compile them.
+    let mut entries = vec![
+        calls.quantize(Activations::INFO, Axis::Rows, shape.a()),
+        calls.quantize(Weights::INFO, Axis::Rows, shape.b()),
+        calls.quantize(Mxfp8::INFO, Axis::Rows, shape.a()),
+        calls.quantize(Mxfp8::INFO, Axis::Columns, shape.a()),
+        calls.quantize(Mxfp4::INFO, Axis::Rows, shape.a()),
     ];
+    let formats = [Weights::INFO, bf16::INFO, Fp8Row::INFO, Mxfp8::INFO, Mxfp4::INFO];
+    let pairs @ [blockwise, .., mxfp8, _] = formats.map(Pair::of);
+    let (checked, skinny) = (Precision::Checked, Shape { m: 16, ..shape });
+    entries.extend(pairs.map(|pair| calls.matmul::<bf16>("", pair, shape, checked)));
+    entries.extend([
+        calls.matmul::<f32>(" to f32", blockwise, shape, checked),
+        calls.matmul::<bf16>(", exact", mxfp8, shape, Precision::Exact),
+        calls.matmul::<bf16>(", 16 rows", blockwise, skinny, checked),
+        calls.matmul::<bf16>(", 16 rows", Pair { a: bf16::INFO, b: Mxfp4::INFO }, skinny, checked),
+    ]);
     say!("{}", serde_json::to_string(&entries)?)
 }
 
-fn first_quantize<F: Operand>(
-    name: FormatName,
-    shape: [usize; 2],
-    device: &Device,
-) -> Result<Entry> {
-    let values = Matrix::normal(shape, 1.0, 1)?;
-    let uploaded = values.upload::<bf16>(device)?;
-    let (quantized, seconds) = wall_clock(device, || F::quantize(&uploaded))?;
-    let error = Input::checked(quantized, &values)?.error;
-    Ok(Entry::timed(&format!("quantize to {name}"), vec![seconds], None, error))
+struct FirstCalls<'a> {
+    device: &'a Device,
+    operands: Operands,
 }
 
-fn first_matmul<A: Operand, B: Operand, C: Float>(
-    name: FormatName,
-    shape: Shape,
-    device: &Device,
-) -> Result<Entry> {
-    let Problem { a, b, reference, .. } = Problem::<A, B>::random(shape, device)?;
-    let mut c = device.zeros::<C, 2>(shape.out())?;
-    c.fill_bytes(POISON)?;
-    let ((), seconds) = wall_clock(device, || Ok(matmul(&a.tensor, &b.tensor, &mut c)?))?;
-    let error = reference.check(&Matrix::download(&c)?)?;
-    Ok(Entry::timed(&format!("matmul {name} to {}", C::INFO), vec![seconds], None, error))
+impl FirstCalls<'_> {
+    fn quantize(&self, format: FormatInfo, axis: Axis, shape: [usize; 2]) -> Entry {
+        let name = format!("quantize to {} along {}", operands::name(format), axis.name());
+        or_failed(&name, || {
+            let draw = Draw::new(Kind::Activations, shape);
+            let input = self.operands.input(draw, bf16::INFO)?;
+            let x = along(&input.tensor, axis);
+            let reference = self.operands.rounded(draw, format, axis == Axis::Columns)?;
+            let out = self.device.zeros_in(format, x.shape())?;
+            self.time(&name, out, &reference, |q| quantize(&x, q))
+        })
+    }
+
+    fn matmul<C: Float>(
+        &self,
+        note: &str,
+        pair: Pair,
+        shape: Shape,
+        precision: Precision,
+    ) -> Entry {
+        let name = format!("matmul {pair}{note}");
+        or_failed(&name, || {
+            let Problem { a, b, reference, .. } = self.operands.problem(pair, shape)?;
+            let (out, call) =
+                (self.device.zeros::<C, 2>(shape.out())?, Matmul::new().precision(precision));
+            self.time(&name, out, &reference, |c| call.run(&a.tensor, &b.tensor, c))
+        })
+    }
+
+    fn time<F: Format>(
+        &self,
+        name: &str,
+        mut out: Tensor<F, 2>,
+        reference: &Reference,
+        call: impl FnOnce(&mut Tensor<F, 2>) -> zellige::Result<()>,
+    ) -> Result<Entry> {
+        out.fill_bytes(POISON)?;
+        let known = self.device.variants().len();
+        let ((), seconds) = wall_clock(self.device, || Ok(call(&mut out)?))?;
+        let name = match self.device.variants().len() - known {
+            1 => name.to_owned(),
+            count => format!("{name} ({count} variants)"),
+        };
+        Ok(Entry::timed(&name, vec![seconds], reference.check(&Stored::download(&out)?)?))
+    }
+}
+
+fn or_failed(name: &str, entry: impl FnOnce() -> Result<Entry>) -> Entry {
+    entry().unwrap_or_else(|error| Entry::untimed(name, Status::Failed, format!("{error:#}")))
 }
 
 /// The seconds from calling `launch` on an idle device until the device is idle again.

@@ -3,7 +3,10 @@
 mod fusion;
 mod gemm;
 pub mod latency;
-pub mod tilings;
+mod mx;
+mod quantize;
+mod skinny;
+mod tilings;
 
 use std::fmt;
 
@@ -12,29 +15,49 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::Bench;
+use super::peers::Library;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Suite {
     /// The library's GEMM against cuBLAS
     Gemm,
+    /// Products from standard MX bytes in each precision, against cuBLAS in bf16, beside Triton
+    Mx,
+    /// Products of few rows, against PyTorch's best
+    Skinny,
+    /// The MX quantizers along rows and columns, against a device copy
+    Quantize,
     /// GEMMs with more work fused in, against the plain one
     Fusion,
     /// First launches on the GPU, and a small product on the CPU device
     Latency,
-    /// The GEMM in each configuration given with --config, against cuBLAS
+    /// The GEMM in each configuration given with --config, against the same peers
     Tilings,
 }
 
 impl Suite {
-    pub const DEFAULT: &[Self] = &[Self::Gemm, Self::Fusion, Self::Latency];
+    pub const DEFAULT: &[Self] =
+        &[Self::Gemm, Self::Mx, Self::Skinny, Self::Quantize, Self::Fusion, Self::Latency];
 
     pub(super) fn run(self, bench: &Bench) -> Result<()> {
         match self {
             Self::Gemm => gemm::run(bench),
+            Self::Mx => mx::run(bench),
+            Self::Skinny => skinny::run(bench),
+            Self::Quantize => quantize::run(bench),
             Self::Fusion => fusion::run(bench),
             Self::Latency => latency::run(bench),
             Self::Tilings => tilings::run(bench),
+        }
+    }
+
+    /// Those that hold its peers.
+    pub(super) fn libraries<'a>(self, bench: &'a Bench<'a>) -> Vec<&'a Library<'a>> {
+        match self {
+            Self::Fusion | Self::Latency => Vec::new(),
+            Self::Mx => vec![&bench.torch, &bench.triton],
+            _ => vec![&bench.torch],
         }
     }
 }
