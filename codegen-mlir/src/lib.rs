@@ -9,6 +9,8 @@ mod analysis;
 #[cfg(feature = "mlir")]
 mod compile;
 #[cfg(feature = "mlir")]
+mod edit;
+#[cfg(feature = "mlir")]
 mod emit;
 #[cfg(feature = "mlir")]
 mod layout;

@@ -12,11 +12,21 @@ use crate::mlir::Ssa;
 
 impl<'c> Emitter<'c, '_> {
     pub(super) fn register_type(&self, dtype: DType) -> Type<'c> {
-        if dtype == DType::F32 { self.b.ty("f32") } else { self.b.int_ty(dtype.bits()) }
+        match dtype {
+            DType::F32 => self.b.ty("f32"),
+            DType::E2M1 => self.b.int_ty(8),
+            _ => self.b.int_ty(dtype.bits()),
+        }
     }
 
     pub(super) fn literal(&self, dtype: DType, bits: u64) -> Ssa<'c> {
-        self.b.constant(self.b.int_ty(dtype.bits()), bits as i64).bitcast(self.register_type(dtype))
+        self.with_bits(dtype, self.b.i64(bits as usize))
+    }
+
+    /// The element whose bits are the low end of `bits`.
+    pub(super) fn with_bits(&self, dtype: DType, bits: Ssa<'c>) -> Ssa<'c> {
+        let width = if dtype == DType::Bool { 1 } else { 8 * dtype.bytes() as u32 };
+        bits.to_bits(width).bitcast(self.register_type(dtype))
     }
 
     /// One element, of type `dtype`, of any elementwise operation but a cast.
@@ -96,56 +106,6 @@ impl<'c> Emitter<'c, '_> {
         let is_finite = x.unary("llvm.intr.fabs").compare_floats("olt", b.f32(f32::INFINITY));
         (is_finite & y.compare_floats("one", b.f32(0.0))).select(signed, b.f32(f32::NAN))
     }
-
-    /// Two elements cast between types. Whatever involves a float passes through `f32`.
-    pub(super) fn cast_pair(&self, from: DType, to: DType, pair: [Ssa<'c>; 2]) -> [Ssa<'c>; 2] {
-        match (from.is_float(), to) {
-            (false, DType::Bool) => pair.map(|x| x.compare("ne", 0)),
-            (false, _) if to.is_integer() => pair.map(|x| x.resize(to.bits(), from.is_signed())),
-            _ => self.narrow(to, self.widen(from, pair)),
-        }
-    }
-
-    fn widen(&self, from: DType, pair: [Ssa<'c>; 2]) -> [Ssa<'c>; 2] {
-        let (b, f32) = (self.b, self.b.ty("f32"));
-        match from {
-            DType::F32 => pair,
-            DType::BF16 | DType::F16 => {
-                pair.map(|x| x.bitcast(b.ty(&from.to_string())).convert("arith.extf", f32))
-            }
-            DType::E4M3 | DType::E5M2 => {
-                halves(self.isa.widen_fp8_pair(from, Ssa::join(&pair, b.int_ty(16))), f32)
-            }
-            _ => pair.map(|x| {
-                x.convert(if from.is_signed() { "arith.sitofp" } else { "arith.uitofp" }, f32)
-            }),
-        }
-    }
-
-    fn narrow(&self, to: DType, pair: [Ssa<'c>; 2]) -> [Ssa<'c>; 2] {
-        let (b, ty) = (self.b, self.register_type(to));
-        match to {
-            DType::F32 => pair,
-            DType::BF16 | DType::F16 => halves(
-                Ssa::vector(&pair).convert("llvm.fptrunc", b.ty(&format!("vector<2x{to}>"))),
-                ty,
-            ),
-            DType::E4M3 | DType::E5M2 => halves(self.isa.to_fp8_pair(to, pair), ty),
-            DType::Bool => pair.map(|x| x.compare_floats("une", b.f32(0.0))),
-            _ => pair.map(|x| {
-                b.intrinsic(
-                    if to.is_signed() { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" },
-                    &[x],
-                    ty,
-                )
-            }),
-        }
-    }
-}
-
-fn halves<'c>(both: Ssa<'c>, ty: Type<'c>) -> [Ssa<'c>; 2] {
-    let halves = both.split(2, ty);
-    [halves[0], halves[1]]
 }
 
 /// LLVM leaves division by zero undefined, and that of the least integer by -1.

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod bulk;
+mod casts;
 mod control;
 mod dot;
 mod entry;

@@ -27,7 +27,8 @@ impl Postponed {
         let mut needed_whole = HashSet::new();
         for &inst in &insts {
             let op = &kernel[inst].op;
-            let is_piecewise = op.is_elementwise() || matches!(op, Op::Store { .. });
+            let is_piecewise =
+                op.is_elementwise() || matches!(op, Op::Store { .. } | Op::Pack { .. });
             let is_near = |x: Value| {
                 kernel.defining_inst(x).map(|i| nesting.home(i)) == Some(nesting.home(inst))
             };
@@ -57,11 +58,8 @@ impl<'c> Emitter<'c, '_> {
         let registers: Vec<_> = match kernel[inst].op {
             Op::Const(bits) => vec![self.literal(dtype, bits); layout.registers()],
             Op::Scalar(scalar) => {
-                vec![
-                    self.param(Param::Scalar(scalar))
-                        .to_bits(dtype.bits())
-                        .bitcast(self.register_type(dtype)),
-                ]
+                let bits = self.param(Param::Scalar(scalar));
+                vec![self.with_bits(dtype, bits)]
             }
             Op::Dim { buffer, axis } => vec![self.param(Param::Extent(buffer, axis))],
             Op::Iota { axis } => {
@@ -79,6 +77,19 @@ impl<'c> Emitter<'c, '_> {
                 order.iter().zip(offset).for_each(|(&axis, &i)| source[axis] = i);
                 source
             }),
+            Op::Unpack { tile, axis } => {
+                let bytes =
+                    self.rearrange(tile, layout, |offset| with(offset, axis, offset[axis] / 2));
+                let nibble =
+                    |(byte, offset): (Ssa<'c>, Vec<usize>)| (byte >> (offset[axis] % 2 * 4)) & 0xf;
+                bytes.into_iter().zip(layout.offsets()).map(nibble).collect()
+            }
+            Op::Pack { tile, axis } => {
+                let [low, high] = [0, 1].map(|i| {
+                    self.rearrange(tile, layout, |offset| with(offset, axis, 2 * offset[axis] + i))
+                });
+                low.into_iter().zip(high).map(|(low, high)| low | (high << 4)).collect()
+            }
             _ => {
                 self.values.insert(result, Held::Registers(vec![None; layout.registers()]));
                 if self.postponed.0.contains_key(&result) {
@@ -120,28 +131,25 @@ impl<'c> Emitter<'c, '_> {
             kernel.defining_op(value).expect("only results are postponed"),
             kernel.ty(value).dtype,
         );
-        let element = match *op {
-            // Hardware converts narrow floats two at a time, and neighbours are stored together.
-            Op::Cast(x) => {
-                let pair = [register & !1, (register | 1).min(self.layout(value).registers() - 1)];
-                let cast = self.cast_pair_of(x, pair, dtype);
-                pair.into_iter()
-                    .zip(cast)
-                    .for_each(|(r, cast)| self.registers_mut(value)[r] = Some(cast));
-                cast[usize::from(register == pair[1])]
-            }
-            _ => {
-                let operands: Vec<_> =
-                    op.operands().into_iter().map(|x| self.element(x, register)).collect();
-                self.elementwise(op, dtype, &operands)
-            }
+        // Hardware converts and multiplies narrow floats two at a time.
+        let in_pairs = matches!((op, dtype), (Op::Cast(_), _) | (Op::Binary(..), DType::BF16));
+        if !in_pairs {
+            let operands: Vec<_> =
+                op.operands().into_iter().map(|x| self.element(x, register)).collect();
+            let element = self.elementwise(op, dtype, &operands);
+            return *self.registers_mut(value)[register].insert(element);
+        }
+        let pair = self.layout(value).pair_of(register);
+        let operands: Vec<_> =
+            op.operands().into_iter().map(|x| pair.map(|r| self.element(x, r))).collect();
+        let results = match *op {
+            Op::Cast(x) => self.cast_pair(kernel.ty(x).dtype, dtype, operands[0]),
+            _ => self.multiply_bf16_pairs(operands[0], operands[1]),
         };
-        *self.registers_mut(value)[register].insert(element)
-    }
-
-    fn cast_pair_of(&mut self, x: Value, registers: [usize; 2], to: DType) -> [Ssa<'c>; 2] {
-        let pair = registers.map(|register| self.element(x, register));
-        self.cast_pair(self.kernel.ty(x).dtype, to, pair)
+        pair.into_iter()
+            .zip(results)
+            .for_each(|(r, result)| self.registers_mut(value)[r] = Some(result));
+        results[usize::from(register == pair[1])]
     }
 
     /// Each digit of this thread's lane and warp numbers in `layout`, with its value.
@@ -191,15 +199,22 @@ pub(super) fn runs(layout: &Layout, axis: usize, length: usize) -> Vec<(Vec<usiz
     let starts =
         layout.offsets().filter(|offset| length == 1 || offset[axis].is_multiple_of(length));
     let with_registers = |start: Vec<usize>| {
-        let moved = |i| {
-            start
-                .iter()
-                .enumerate()
-                .map(|(a, at)| at + if a == axis { i } else { 0 })
-                .collect::<Vec<_>>()
+        let register = |i| {
+            layout.register_at(&if i == 0 {
+                start.clone()
+            } else {
+                with(&start, axis, start[axis] + i)
+            })
         };
-        let registers = (0..length).map(|i| layout.register_at(&moved(i))).collect();
+        let registers = (0..length).map(register).collect();
         (start, registers)
     };
     starts.map(with_registers).collect()
+}
+
+/// `offset`, but `value` along `axis`.
+fn with(offset: &[usize], axis: usize, value: usize) -> Vec<usize> {
+    let mut changed = offset.to_vec();
+    changed[axis] = value;
+    changed
 }

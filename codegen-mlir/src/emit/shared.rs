@@ -45,6 +45,14 @@ fn vectors(layout: &Layout, shared: &SharedLayout) -> Vec<(Vec<usize>, Vec<usize
     runs(layout, shared.inner(), length)
 }
 
+/// A swizzle in which `from` writes whole vectors, and the lanes of `to` read from different banks.
+fn between(ty: &ir::Type, from: &Layout, to: &Layout) -> Option<SharedLayout> {
+    let inner = from.fastest_axis();
+    let shared = SharedLayout::swizzled(ty, inner, *ty.shape.get(inner)?)?;
+    let across = to.lanes().iter().find(|digit| digit.axis.is_some_and(|axis| axis != inner));
+    Some(shared.for_rows_apart(across.map_or(1, |digit| digit.stride)))
+}
+
 impl<'c> Emitter<'c, '_> {
     /// The type that moves `bytes` at once, and the bits of it that each word fills.
     fn vector_type(&self, bytes: usize) -> (Type<'c>, u32) {
@@ -132,18 +140,16 @@ impl<'c> Emitter<'c, '_> {
     /// The same elements, in row-major order, in another layout.
     fn exchange(&self, tile: &[Ssa<'c>], dtype: DType, from: &Layout, to: &Layout) -> Vec<Ssa<'c>> {
         let start = self.b.i32(self.decisions.allocation.scratch.start);
-        let arrange = |layout: &Layout| {
-            let (ty, last) =
-                (ir::Type::new(dtype, layout.shape()), layout.shape().len().saturating_sub(1));
-            // Under a swizzle, the place of an element depends on the shape.
-            let columns = ty.shape.last().filter(|_| from.shape() == to.shape());
-            let swizzled = columns.and_then(|&columns| SharedLayout::swizzled(&ty, last, columns));
-            swizzled.unwrap_or_else(|| SharedLayout::plain(&ty, last))
-        };
+        // Only in plain rows is the place of an element the same in every shape.
+        let [written, read] = [from, to].map(|layout| {
+            let ty = ir::Type::new(dtype, layout.shape());
+            let swizzled = (from.shape() == to.shape()).then(|| between(&ty, from, to)).flatten();
+            swizzled.unwrap_or_else(|| SharedLayout::plain(&ty, ty.shape.len().saturating_sub(1)))
+        });
         self.sync_consumers();
-        self.scatter(tile, dtype, from, &arrange(from), start);
+        self.scatter(tile, dtype, from, &written, start);
         self.sync_consumers();
-        self.gather(dtype, to, &arrange(to), start)
+        self.gather(dtype, to, &read, start)
     }
 
     /// A `Copy` or `Reshape` of `x`.

@@ -174,6 +174,20 @@ impl Layout {
         1 << strides.fold(self.shape[axis], |all, stride| all | stride).trailing_zeros()
     }
 
+    /// The axis along which neighbouring lanes lie, and with them the runs that a thread moves at once.
+    pub fn fastest_axis(&self) -> usize {
+        self.lanes.iter().find_map(|digit| digit.axis).unwrap_or(self.shape.len().saturating_sub(1))
+    }
+
+    /// `register` and its neighbour along the fastest axis, in order; without one, itself twice.
+    pub fn pair_of(&self, register: usize) -> [usize; 2] {
+        let (shape, axis) = (self.register_shape(), self.fastest_axis());
+        let Some(&count) = shape.get(axis) else { return [register; 2] };
+        let stride = row_major_strides(&shape)[axis];
+        let index = register / stride % count;
+        [index & !1, (index | 1).min(count - 1)].map(|i| register - index * stride + i * stride)
+    }
+
     /// The same threads on another shape of this rank. Where an axis shrinks to 1, this is the
     /// layout of a reduction's result and of a broadcast's operand.
     pub fn resized(&self, shape: &[usize]) -> Self {
@@ -237,6 +251,30 @@ impl Layout {
             pieces.collect::<Option<Vec<_>>>().map(|pieces| pieces.concat())
         };
         Some(Self::new(shape, recut(&self.lanes)?, recut(&self.warps)?))
+    }
+
+    /// The layout of a tile with `factor` elements for each of this one's along `axis`, in the same
+    /// thread.
+    pub fn refined(&self, axis: usize, factor: usize) -> Self {
+        self.rescaled(axis, |length| length * factor)
+    }
+
+    /// The inverse of [`Self::refined`], if each thread holds whole runs of `factor`.
+    pub fn packed(&self, axis: usize, factor: usize) -> Option<Self> {
+        (self.run(axis) >= factor).then(|| self.rescaled(axis, |length| length / factor))
+    }
+
+    fn rescaled(&self, axis: usize, scale: impl Fn(usize) -> usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = scale(shape[axis]);
+        let scaled = |digits: &[Digit]| {
+            let scaled = |d: &Digit| Digit {
+                stride: if d.axis == Some(axis) { scale(d.stride) } else { d.stride },
+                ..*d
+            };
+            digits.iter().map(scaled).collect()
+        };
+        Self::new(&shape, scaled(&self.lanes), scaled(&self.warps))
     }
 
     /// The layout of a tile with one element for each `factor` of this one's along `axis`, in which

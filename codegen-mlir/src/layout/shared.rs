@@ -28,10 +28,12 @@ pub struct SharedLayout {
     element_bytes: usize,
     inner: usize,
     swizzle_bytes: Option<usize>,
+    /// How many rows in turn are XORed with the same number.
+    twist_rows: usize,
 }
 
 impl SharedLayout {
-    /// The swizzle repeats after this many rows.
+    /// The hardware's swizzles repeat after this many rows.
     pub const SWIZZLE_ROWS: usize = 8;
 
     /// Dense rows along `inner`. A scalar is one row of one element.
@@ -41,6 +43,7 @@ impl SharedLayout {
             element_bytes: ty.dtype.bytes(),
             inner,
             swizzle_bytes: None,
+            twist_rows: 1,
         }
     }
 
@@ -49,8 +52,16 @@ impl SharedLayout {
     pub fn swizzled(ty: &Type, inner: usize, granule: usize) -> Option<Self> {
         let plain = Self::plain(ty, inner);
         let width = power_of_two_factor(granule * plain.element_bytes, LINE_BYTES);
-        (width > UNIT_BYTES && plain.rows().is_multiple_of(Self::SWIZZLE_ROWS))
-            .then_some(Self { swizzle_bytes: Some(width), ..plain })
+        (width > UNIT_BYTES && plain.rows().is_multiple_of(Self::SWIZZLE_ROWS)).then_some(Self {
+            swizzle_bytes: Some(width),
+            twist_rows: LINE_BYTES / width,
+            ..plain
+        })
+    }
+
+    /// The swizzle for lanes that read columns `rows` rows apart. No hardware unit knows it.
+    pub fn for_rows_apart(self, rows: usize) -> Self {
+        Self { twist_rows: rows.max(self.twist_rows), ..self }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -115,7 +126,7 @@ impl SharedLayout {
             return row * self.row_bytes() + column * self.element_bytes;
         };
         let (strip, column) = (column / self.strip_columns(), column % self.strip_columns());
-        let twist = row / (LINE_BYTES / width) % (width / UNIT_BYTES) * UNIT_BYTES;
+        let twist = row / self.twist_rows % (width / UNIT_BYTES) * UNIT_BYTES;
         strip * self.strip_bytes() + row * width + ((column * self.element_bytes) ^ twist)
     }
 
@@ -128,7 +139,9 @@ impl SharedLayout {
     /// add to any offset. Few moves differ in the first, so few addresses need computing.
     pub fn split_move(&self, [rows, columns]: [usize; 2]) -> ([usize; 2], usize) {
         let bent = match self.swizzle_bytes {
-            Some(_) => [rows % Self::SWIZZLE_ROWS, columns % self.strip_columns()],
+            Some(width) => {
+                [rows % (self.twist_rows * width / UNIT_BYTES), columns % self.strip_columns()]
+            }
             None => [0, 0],
         };
         (bent, self.offset([rows - bent[0], columns - bent[1]]))

@@ -181,6 +181,24 @@ proptest! {
     }
 
     #[test]
+    fn refining_keeps_the_parts_of_an_element_together(layout in layouts(), axis in 0..3usize) {
+        let axis = axis % layout.shape().len();
+        let refined = layout.refined(axis, 2);
+        let whole = |mut at: Coordinate| { at[axis] /= 2; at };
+        prop_assert_eq!(held(&refined, whole), held(&layout, |at| at));
+        prop_assert_eq!(refined.packed(axis, 2), Some(layout));
+    }
+
+    #[test]
+    fn registers_pair_off(layout in layouts()) {
+        for register in 0..layout.registers() {
+            let pair = layout.pair_of(register);
+            prop_assert!(pair.contains(&register));
+            prop_assert_eq!(pair.map(|member| layout.pair_of(member)), [pair; 2]);
+        }
+    }
+
+    #[test]
     fn shared_offsets_fill_the_tile_exactly(layout in shared_layouts()) {
         let offsets: HashSet<_> = coordinates(layout.shape()).map(|at| layout.offset_of(&at)).collect();
         prop_assert_eq!(offsets, (0..layout.bytes()).step_by(layout.element_bytes()).collect());
@@ -202,8 +220,10 @@ proptest! {
     fn a_split_move_lands_where_the_whole_one_does(
         layout in shared_layouts(),
         from in [0..32usize, 0..128usize],
-        by in [0..32usize, 0..128usize],
+        by in [0..200usize, 0..128usize],
+        rows_apart in select(vec![1, 2, 16]),
     ) {
+        let layout = layout.for_rows_apart(rows_apart);
         let (bent, bytes) = layout.split_move(by);
         let moved = |by: [usize; 2]| layout.offset([from[0] + by[0], from[1] + by[1]]);
         prop_assert_eq!(moved(bent) + bytes, moved(by));

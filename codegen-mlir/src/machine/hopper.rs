@@ -20,6 +20,10 @@ const FP8_TERMS: usize = 128;
 const SPARE_REGISTERS: usize = 32;
 const MAX_MAP_AXES: usize = 5;
 
+fn is_fp8(dtype: DType) -> bool {
+    matches!(dtype, DType::E4M3 | DType::E5M2)
+}
+
 /// Each warp holds 16 rows, as 8x8 blocks in which four lanes share a row in runs of `run`.
 fn fragment_layout(shape: [usize; 2], run: usize, warps: usize) -> Layout {
     let lanes = vec![Digit::along(1, 4, run), Digit::along(0, 8, 1)];
@@ -69,9 +73,15 @@ impl Machine for Hopper {
         &[8, 12, 4, 16]
     }
 
+    /// Promoting every 32 of K would cost more than the wider instructions do.
+    fn multiplies(&self, codes: DType, scales: Option<(DType, usize)>) -> bool {
+        let is_fine = |(dtype, run): (DType, usize)| dtype.bits() <= 8 && run < FP8_TERMS;
+        codes.bits() > 8 || is_fp8(codes) && !scales.is_some_and(is_fine)
+    }
+
     fn mma(&self, product: &Product, warps: usize) -> Result<Mma, Reason> {
         let &Product { m, n, k, dtypes: [a, b], .. } = product;
-        let is_fp8 = a.bits() == 8 && b.bits() == 8;
+        let is_fp8 = is_fp8(a) && is_fp8(b);
         if !(is_fp8 || a == b && matches!(a, DType::BF16 | DType::F16)) {
             return Err(format!("wgmma does not multiply {a} by {b}"));
         }
@@ -91,7 +101,7 @@ impl Machine for Hopper {
             }
         }
 
-        let loses_bits = is_fp8 && (product.accumulates || k > FP8_TERMS);
+        let loses_bits = is_fp8 && (product.accumulates || k > FP8_TERMS) && !product.may_lose_bits;
         let promotion_depth = (loses_bits || product.scale_depth.is_some())
             .then(|| largest_piece(unscaled_run, depth, if is_fp8 { FP8_TERMS } else { k }));
         let mut max_columns = MAX_COLUMNS;

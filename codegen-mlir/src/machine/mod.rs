@@ -33,6 +33,10 @@ pub trait Machine {
     /// The numbers of warps that can share the rows of a matrix product, best first.
     fn mma_warps(&self) -> &'static [usize];
 
+    /// Whether codes of this type are best multiplied as they are, under scales of the given type
+    /// that change after the given run of K. If not, both operands are widened to `bf16`.
+    fn multiplies(&self, codes: DType, scales: Option<(DType, usize)>) -> bool;
+
     /// The matrix instruction for `product` on `warps` warps.
     fn mma(&self, product: &Product, warps: usize) -> Result<Mma, Reason>;
 
@@ -110,6 +114,8 @@ pub struct Product {
     pub scale_depth: Option<usize>,
     /// Whether the product is added to an earlier sum.
     pub accumulates: bool,
+    /// Whether the kernel accepts sums that are less exact than `f32`.
+    pub may_lose_bits: bool,
     /// The elements of all the kernel's sums, which compete with this one for registers.
     pub live_sums: usize,
 }

@@ -1,15 +1,16 @@
 //! Chooses the size of the block, and an instruction for each `dot`.
 //!
-//! A dot gets the target's matrix instruction if there is one for it, if need be after an fp8
-//! operand is widened to its partner's type. Any other is computed with scalar multiply-adds, on
-//! operands that are dequantized first.
+//! A dot gets the target's matrix instruction if there is one for it. Any other is computed with
+//! scalar multiply-adds, on operands that are dequantized first.
 
 use std::collections::HashMap;
 
-use zellige_dsl::ir::{BinaryOp, Block, Dot, Inst, Kernel, KernelError, Op, Position, Type, Value};
+use zellige_dsl::ir::{Dot, Inst, Kernel, KernelError, Op, Value};
 use zellige_dsl::number::DType;
 
+use super::widen::dequantize;
 use crate::analysis::Nesting;
+use crate::edit::Cursor;
 use crate::layout::Team;
 use crate::machine::{Machine, Mma, Product, Reason, Side};
 
@@ -77,16 +78,29 @@ pub fn choose(kernel: &mut Kernel, machine: &dyn Machine) -> Result<Instructions
     let (choices, nesting) = (choose_all(warps), Nesting::of(kernel));
     let mut chosen = HashMap::new();
     for ((inst, dot), choice) in dots.into_iter().zip(choices) {
-        let mut before =
-            Inserter { position: kernel[inst].position, block: nesting.home(inst), inst, kernel };
-        let (dot, instruction) = match choice {
-            Ok(mma) => (before.cast_operands(dot, mma.dtypes), Instruction::Mma(Box::new(mma))),
-            Err(reason) => (before.dequantize_operands(dot), Instruction::Fma(reason)),
-        };
-        kernel[inst].op = Op::Dot(dot);
+        let mut before = Cursor::before(kernel, nesting.home(inst), inst);
+        let [(a, a_scales), (b, b_scales)] =
+            operands(&dot).map(|(_, codes, scales)| match scales {
+                Some(scales) if choice.is_err() => {
+                    (dequantize(&mut before, codes, scales, DType::F32), None)
+                }
+                _ => (codes, scales.map(|scales| before.cast(scales, DType::F32))),
+            });
+        kernel[inst].op = Op::Dot(Dot { a, b, a_scales, b_scales, sum: dot.sum });
+        let instruction =
+            choice.map_or_else(Instruction::Fma, |mma| Instruction::Mma(Box::new(mma)));
         chosen.insert(inst, instruction);
     }
     Ok(Instructions { team: Team { lanes: machine.lanes(), warps }, dots: chosen })
+}
+
+/// Whether some block that the kernel's hints allow has a matrix instruction for `dot`.
+pub fn has_mma(kernel: &Kernel, machine: &dyn Machine, dot: &Dot) -> bool {
+    let mut sizes = machine
+        .mma_warps()
+        .iter()
+        .filter(|&&warps| kernel.hints.warps.is_none_or(|hint| hint == warps));
+    sizes.any(|&warps| choose_mma(kernel, machine, dot, 0, warps).is_ok())
 }
 
 fn choose_mma(
@@ -106,14 +120,10 @@ fn choose_mma(
         m: a.shape[0],
         n: b.shape[1],
         k,
-        // Every fp8 value is exact in either 16-bit type.
-        dtypes: match (a.dtype.bits(), b.dtype.bits()) {
-            (8, 16) => [b.dtype; 2],
-            (16, 8) => [a.dtype; 2],
-            _ => [a.dtype, b.dtype],
-        },
+        dtypes: [a.dtype, b.dtype],
         scale_depth: depths.first().and_then(|&depth| (1..=depth).rfind(divides_all)),
         accumulates: dot.sum.is_some(),
+        may_lose_bits: kernel.hints.fast_accumulation,
         live_sums,
     };
     let mma = machine.mma(&product, warps)?;
@@ -136,58 +146,4 @@ fn warps_for_tiles(kernel: &Kernel, machine: &dyn Machine) -> usize {
         .min(USUAL_WARPS)
         .max(warps_with(MANY))
         .min(machine.max_threads() / machine.lanes())
-}
-
-/// Adds instructions just before `inst`.
-struct Inserter<'a> {
-    kernel: &'a mut Kernel,
-    block: Block,
-    inst: Inst,
-    position: Position,
-}
-
-impl Inserter<'_> {
-    fn add(&mut self, op: Op, ty: Type) -> Value {
-        let value = self.kernel.append_value(self.block, op, ty, self.position);
-        let insts = &mut self.kernel[self.block].insts;
-        let at = insts.iter().position(|&inst| inst == self.inst).expect("the block is its home");
-        insts[at..].rotate_right(1);
-        value
-    }
-
-    fn cast(&mut self, x: Value, dtype: DType) -> Value {
-        let ty = self.kernel.ty(x);
-        if ty.dtype == dtype { x } else { self.add(Op::Cast(x), ty.with_dtype(dtype)) }
-    }
-
-    fn cast_operands(&mut self, dot: Dot, [a, b]: [DType; 2]) -> Dot {
-        Dot {
-            a: self.cast(dot.a, a),
-            b: self.cast(dot.b, b),
-            a_scales: dot.a_scales.map(|scales| self.cast(scales, DType::F32)),
-            b_scales: dot.b_scales.map(|scales| self.cast(scales, DType::F32)),
-            sum: dot.sum,
-        }
-    }
-
-    fn dequantize_operands(&mut self, dot: Dot) -> Dot {
-        let [a, b] = operands(&dot).map(|(_, codes, scales)| match scales {
-            Some(scales) => self.dequantize(codes, scales),
-            None => codes,
-        });
-        Dot { a, b, a_scales: None, b_scales: None, sum: dot.sum }
-    }
-
-    fn dequantize(&mut self, codes: Value, scales: Value) -> Value {
-        let (codes, scales) = (self.cast(codes, DType::F32), self.cast(scales, DType::F32));
-        let (ty, blocks) = (self.kernel.ty(codes).clone(), self.kernel.ty(scales).shape.clone());
-        let split = |[rows, columns]: [usize; 2]| {
-            Type::new(DType::F32, [blocks[0], rows, blocks[1], columns])
-        };
-        let scales = self.add(Op::Reshape(scales), split([1, 1]));
-        let scales =
-            self.add(Op::Broadcast(scales), split([0, 1].map(|a| ty.shape[a] / blocks[a])));
-        let scales = self.add(Op::Reshape(scales), ty.clone());
-        self.add(Op::Binary(BinaryOp::Mul, codes, scales), ty)
-    }
 }

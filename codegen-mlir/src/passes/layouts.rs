@@ -1,8 +1,9 @@
 //! Gives every value a placement, and inserts a `Copy` wherever a user needs another.
 //!
-//! 1. Matrix instructions *anchor* their results, and the loads that they read from shared memory.
+//! 1. Matrix instructions *anchor* their results, and the loads that feed them.
 //! 2. Layouts spread: forwards as far as they go, then backwards to what is still open.
 //! 3. The largest open load or store gets a coalesced layout, which spreads in turn; and so on.
+//!    If tiles must then move between threads, another access is tried first.
 //! 4. Each operand is brought into the placement that its user needs.
 //!
 //! Constants, iotas, broadcasts and what is computed from them alone are *fluid*: they take no
@@ -15,9 +16,11 @@ use zellige_dsl::ir::{
     Access, Block, BufferClass, Definition, Inst, Kernel, KernelError, Op, Value,
 };
 
+use super::allocate::exchanged_elements;
 use super::instructions::{Instructions, dots, operands};
 use super::simplify::remove_dead_code;
 use crate::analysis::{Nesting, contiguous_axis, vector_length};
+use crate::edit::Cursor;
 use crate::layout::{Layout, Placement, SharedLayout, Team, power_of_two_factor};
 use crate::machine::{Machine, Side};
 
@@ -27,6 +30,9 @@ const MAX_ELEMENTS_PER_THREAD: usize = 512;
 
 /// The longest chain of operations that is worth computing again.
 const MAX_FLUID_DEPTH: usize = 32;
+
+/// How many of the largest accesses are tried as the first seed.
+const SEEDS_TRIED: usize = 3;
 
 /// The outcome of this pass.
 pub struct Layouts {
@@ -64,26 +70,32 @@ pub fn assign(
     machine: &dyn Machine,
     instructions: &Instructions,
 ) -> Result<Layouts, KernelError> {
-    let mut pass = Pass {
-        insts: kernel.walk(kernel.body),
-        nesting: Nesting::of(kernel),
-        fluid: fluid_values(kernel),
-        layouts: Layouts { team: instructions.team, placements: HashMap::new() },
-        asked: HashSet::new(),
-        versions: HashMap::new(),
-        added: HashMap::new(),
-        kernel,
-        machine,
-        instructions,
+    let attempt = |first_seed: usize| {
+        let mut kernel = kernel.clone();
+        let layouts = Pass::new(&mut kernel, machine, instructions).run(first_seed);
+        remove_dead_code(&mut kernel);
+        (traffic(&kernel, &layouts), kernel, layouts)
     };
-    pass.anchor();
-    pass.spread();
-    pass.seed_the_rest();
-    pass.reconcile();
-    let layouts = pass.layouts;
-    remove_dead_code(kernel);
+    let mut best = attempt(0);
+    for first_seed in 1..SEEDS_TRIED {
+        if best.0 > 0 {
+            best = std::cmp::min_by_key(best, attempt(first_seed), |(traffic, ..)| *traffic);
+        }
+    }
+    let (_, assigned, layouts) = best;
+    *kernel = assigned;
     check_register_counts(kernel, &layouts)?;
     Ok(layouts)
+}
+
+/// The elements that each thread reads back because tiles move between threads.
+fn traffic(kernel: &Kernel, layouts: &Layouts) -> usize {
+    let read_back = |inst: Inst| {
+        let elements = exchanged_elements(kernel, layouts, inst)?;
+        let result = layouts.of(kernel.result(inst));
+        Some(result.registers() * elements / result.shape().iter().product::<usize>())
+    };
+    kernel.walk(kernel.body).into_iter().filter_map(read_back).sum()
 }
 
 fn fluid_values(kernel: &Kernel) -> HashSet<Value> {
@@ -139,11 +151,40 @@ struct Pass<'a> {
     asked: HashSet<(Value, Layout)>,
     /// The stand-ins for values in other placements.
     versions: HashMap<(Value, Placement), Value>,
-    /// The homes of the instructions that define them.
-    added: HashMap<Inst, Block>,
+    /// The blocks in which they are defined.
+    added: HashMap<Value, Block>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(
+        kernel: &'a mut Kernel,
+        machine: &'a dyn Machine,
+        instructions: &'a Instructions,
+    ) -> Self {
+        Self {
+            insts: kernel.walk(kernel.body),
+            nesting: Nesting::of(kernel),
+            fluid: fluid_values(kernel),
+            layouts: Layouts { team: instructions.team, placements: HashMap::new() },
+            asked: HashSet::new(),
+            versions: HashMap::new(),
+            added: HashMap::new(),
+            kernel,
+            machine,
+            instructions,
+        }
+    }
+
+    fn run(mut self, first_seed: usize) -> Layouts {
+        self.anchor();
+        self.anchor_feeders();
+        self.spread();
+        self.seed_staged_operands();
+        self.seed_accesses(first_seed);
+        self.seed_the_rest();
+        self.reconcile();
+        self.layouts
+    }
     fn shape(&self, value: Value) -> &[usize] {
         &self.kernel.ty(value).shape
     }
@@ -214,6 +255,10 @@ impl Pass<'_> {
                 own.cloned().unwrap_or_else(|| self.layout_for_access(x, access))
             }
             (Op::Reduce { .. }, _) | (_, None) => as_it_is(x),
+            (Op::Unpack { axis, .. }, Some(result)) => {
+                result.packed(*axis, 2).expect("`ask` keeps a byte's codes together")
+            }
+            (Op::Pack { axis, .. }, Some(result)) => result.refined(*axis, 2),
             // A reshape that no layout survives goes through shared memory by itself.
             (Op::Reshape(_), Some(result)) => {
                 result.reshaped(self.shape(x)).unwrap_or_else(|| as_it_is(x))
@@ -269,6 +314,36 @@ impl Pass<'_> {
         }
     }
 
+    /// Narrow codes and scales that are widened for a matrix instruction wait in shared memory,
+    /// from which each thread can read its own part in any layout.
+    fn anchor_feeders(&mut self) {
+        let multiplied = dots(self.kernel)
+            .into_iter()
+            .filter(|(inst, _)| self.instructions.mma(*inst).is_some());
+        let mut feeds: HashSet<_> = multiplied.flat_map(|(_, dot)| [dot.a, dot.b]).collect();
+        for inst in self.insts.clone().into_iter().rev() {
+            let Some(&value) =
+                self.kernel[inst].results.iter().find(|result| feeds.contains(result))
+            else {
+                continue;
+            };
+            let (op, ty) = (&self.kernel[inst].op, self.kernel.ty(value));
+            match op {
+                Op::Load { access, .. } if ty.dtype.bytes() == 1 => {
+                    if let Some(inner) = contiguous_axis(self.kernel, access) {
+                        let swizzled = SharedLayout::swizzled(ty, inner, ty.shape[inner]);
+                        self.place(
+                            value,
+                            Placement::Shared(swizzled.unwrap_or(SharedLayout::plain(ty, inner))),
+                        );
+                    }
+                }
+                Op::Load { .. } | Op::Dot(_) | Op::For { .. } | Op::If { .. } => {}
+                _ => feeds.extend(op.operands()),
+            }
+        }
+    }
+
     fn spread(&mut self) {
         let mut settled = usize::MAX;
         while settled != self.layouts.placements.len() {
@@ -300,6 +375,8 @@ impl Pass<'_> {
             Op::Reshape(x) => known(*x).and_then(|layout| layout.reshaped(self.shape(result))),
             Op::Permute { tile, order } => known(*tile).map(|layout| layout.permuted(order)),
             Op::Reduce { tile, axis, .. } => known(*tile).map(|layout| layout.collapsed(*axis)),
+            Op::Unpack { tile, axis } => known(*tile).map(|layout| layout.refined(*axis, 2)),
+            Op::Pack { tile, axis } => known(*tile).and_then(|layout| layout.packed(*axis, 2)),
             Op::Dot(dot) => dot.sum.and_then(known).cloned(),
             op if op.is_elementwise() => op.operands().into_iter().find_map(known).cloned(),
             _ => None,
@@ -341,12 +418,29 @@ impl Pass<'_> {
                 }
             }
             Some((_, Op::Reduce { .. })) => {}
+            Some((_, Op::Unpack { axis, .. })) if layout.run(*axis) < 2 => {}
             Some((_, Op::Load { access, .. })) if !self.suits(&layout, access) => {}
             _ => self.place(value, Placement::Registers(layout)),
         }
     }
 
-    fn seed_the_rest(&mut self) {
+    /// An operand that is computed and then put in shared memory is computed along its rows there.
+    fn seed_staged_operands(&mut self) {
+        for (inst, dot) in dots(self.kernel) {
+            for (side, codes, _) in operands(&dot) {
+                if let Placement::Shared(shared) = self.operand_placement(inst, side, codes)
+                    && self.is_open(codes)
+                    && self.instructions.mma(inst).is_some()
+                {
+                    let longest = BufferClass::ALIGNMENT / shared.element_bytes();
+                    self.ask(codes, self.coalesced(codes, shared.inner(), longest));
+                    self.spread();
+                }
+            }
+        }
+    }
+
+    fn seed_accesses(&mut self, first: usize) {
         let moved = |inst: &Inst| match self.kernel[*inst].op {
             Op::Load { .. } => Some((*inst, self.kernel.result(*inst))),
             Op::Store { tile, .. } => Some((*inst, tile)),
@@ -354,6 +448,10 @@ impl Pass<'_> {
         };
         let mut accesses: Vec<_> = self.insts.iter().filter_map(moved).collect();
         accesses.sort_by_key(|&(_, tile)| Reverse(self.kernel.ty(tile).elements()));
+        accesses.retain(|(_, tile)| !self.layouts.placements.contains_key(tile));
+        if let Some(largest) = accesses.get_mut(..=first) {
+            largest.rotate_right(1);
+        }
         for (inst, tile) in accesses {
             if let Some(access) = self.kernel[inst].op.access()
                 && !self.layouts.placements.contains_key(&tile)
@@ -362,11 +460,15 @@ impl Pass<'_> {
                 self.spread();
             }
         }
+    }
+
+    fn seed_the_rest(&mut self) {
         for inst in self.insts.clone() {
             for value in self.defined_by(inst) {
                 if self.is_open(value) {
                     let layout = match self.kernel[inst].op {
                         Op::Reduce { tile, axis, .. } => self.default_layout(tile).collapsed(axis),
+                        Op::Unpack { tile, axis } => self.default_layout(tile).refined(axis, 2),
                         _ => self.default_layout(value),
                     };
                     self.place(value, Placement::Registers(layout));
@@ -433,18 +535,20 @@ impl Pass<'_> {
 
     /// Adds `op`, with the type of `value`, right after that is defined: outside its users' loops.
     fn insert_after(&mut self, value: Value, op: Op) -> Value {
-        let (block, index, position) = match self.kernel.definition(value) {
-            Definition::Param(block) => (block, 0, self.kernel[self.nesting.owner(block)].position),
+        let ty = self.kernel.ty(value).clone();
+        let (block, mut cursor) = match self.kernel.definition(value) {
+            Definition::Param(block) => {
+                let position = self.kernel[self.nesting.owner(block)].position;
+                (block, Cursor::at_start(self.kernel, block, position))
+            }
             Definition::Result(inst) => {
                 let block =
-                    self.added.get(&inst).copied().unwrap_or_else(|| self.nesting.home(inst));
-                let earlier = self.kernel[block].insts.iter().take_while(|&&other| other != inst);
-                (block, earlier.count() + 1, self.kernel[inst].position)
+                    self.added.get(&value).copied().unwrap_or_else(|| self.nesting.home(inst));
+                (block, Cursor::after(self.kernel, block, inst))
             }
         };
-        let inst = self.kernel.append(block, op, vec![self.kernel.ty(value).clone()], position);
-        self.kernel[block].insts[index..].rotate_right(1);
-        self.added.insert(inst, block);
-        self.kernel.result(inst)
+        let version = cursor.add(op, ty);
+        self.added.insert(version, block);
+        version
     }
 }

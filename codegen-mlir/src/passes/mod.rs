@@ -1,15 +1,18 @@
 //! The passes, one to a file, in the order in which [`Decisions::make`] runs them.
 //!
-//! The first three rewrite the IR. The rest leave it alone and fill tables beside it.
+//! Up to `layouts` they rewrite the IR. The rest leave it alone and fill tables beside it.
 
 pub mod allocate;
+pub mod factor;
 pub mod instructions;
 pub mod layouts;
+pub mod orient;
 pub mod pairs;
 pub mod rings;
 pub mod schedule;
 pub mod simplify;
 pub mod transfers;
+pub mod widen;
 
 use zellige_dsl::ir::{Hints, Kernel, KernelError};
 
@@ -34,6 +37,9 @@ impl Decisions {
         check_hints(kernel)?;
         let (mut kernel, machine) = (kernel.clone(), target.machine());
         simplify::simplify(&mut kernel);
+        factor::factor_out(&mut kernel);
+        widen::widen(&mut kernel, machine);
+        orient::orient(&mut kernel, machine);
         let instructions = instructions::choose(&mut kernel, machine)?;
         let layouts = layouts::assign(&mut kernel, machine, &instructions)?;
         kernel.verify()?;

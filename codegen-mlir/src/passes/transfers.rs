@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use zellige_dsl::ir::{Access, Inst, Kernel, Op};
 
-use super::instructions::{Instructions, dots, operands};
+use super::instructions::Instructions;
 use super::layouts::Layouts;
 use super::pairs::Pairs;
 use crate::TensorMap;
@@ -63,15 +63,13 @@ pub fn choose(
     let producer = Producer::new(kernel, machine);
     let mut transfers = Transfers::default();
 
-    let multiplied = dots(kernel).into_iter().filter(|(inst, _)| instructions.mma(*inst).is_some());
-    for (_, codes, _) in multiplied.flat_map(|(_, dot)| operands(&dot)) {
-        if let (Some(load), Some(layout)) = (kernel.defining_inst(codes), layouts.shared(codes))
-            && kernel[load].op.access().is_some()
-        {
-            match producer.bulk(load, layout, false) {
-                Ok(prefetch) => drop(transfers.prefetches.insert(load, prefetch)),
-                Err(reason) => drop(transfers.declined.insert(load, reason)),
-            }
+    let multiplies = instructions.dots.keys().any(|&dot| instructions.mma(dot).is_some());
+    let loads = insts.iter().copied().filter(|&inst| matches!(kernel[inst].op, Op::Load { .. }));
+    for load in loads.filter(|_| multiplies) {
+        match layouts.shared(kernel.result(load)).map(|layout| producer.bulk(load, layout, false)) {
+            Some(Ok(prefetch)) => drop(transfers.prefetches.insert(load, prefetch)),
+            Some(Err(reason)) => drop(transfers.declined.insert(load, reason)),
+            None => {}
         }
     }
 
@@ -87,8 +85,9 @@ pub fn choose(
     let has_producer = !transfers.prefetches.is_empty();
     for inst in insts {
         match &kernel[inst].op {
-            Op::Load { .. } if has_producer && layouts.registers(kernel.result(inst)).is_some() => {
-                transfers.prefetches.extend(producer.rider(inst).map(|prefetch| (inst, prefetch)));
+            Op::Load { .. } if has_producer && !transfers.prefetches.contains_key(&inst) => {
+                let rider = producer.rider(inst, layouts.shared(kernel.result(inst)));
+                transfers.prefetches.extend(rider.map(|prefetch| (inst, prefetch)));
             }
             Op::Store { access, tile } => {
                 let dtype = kernel.ty(*tile).dtype;
@@ -181,12 +180,16 @@ impl<'a> Producer<'a> {
         Ok(Prefetch { layout: layout.clone(), engine: Engine::Bulk { map, box_rows, multicast } })
     }
 
-    fn rider(&self, load: Inst) -> Option<Prefetch> {
+    /// A small tile that comes along, in the layout that it has been `given` if any.
+    fn rider(&self, load: Inst, given: Option<&SharedLayout>) -> Option<Prefetch> {
         let (access, ty) = (self.reach(load).ok()?, self.kernel.ty(self.kernel.result(load)));
-        let last_axis = ty.shape.len().checked_sub(1)?;
-        let layout =
-            SharedLayout::plain(ty, contiguous_axis(self.kernel, access).unwrap_or(last_axis));
-        if layout.bytes() > MAX_RIDER_BYTES {
+        let inner = contiguous_axis(self.kernel, access).unwrap_or(ty.shape.len().checked_sub(1)?);
+        let layout = given.cloned().unwrap_or_else(|| SharedLayout::plain(ty, inner));
+        // Matrix instructions see the copy engine's writes, but not the lanes' without a fence.
+        if layout.swizzle_bytes().is_some()
+            || layout.inner() != inner
+            || layout.bytes() > MAX_RIDER_BYTES
+        {
             return None;
         }
         let vector = vector_length(self.kernel, access, &ty.shape);

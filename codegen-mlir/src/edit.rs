@@ -1,0 +1,54 @@
+//! Adding instructions in the middle of a kernel.
+
+use zellige_dsl::ir::{Block, Inst, Kernel, Op, Position, Type, Value};
+use zellige_dsl::number::DType;
+
+/// A place between two instructions. What is added there stays in the order of adding.
+pub struct Cursor<'a> {
+    pub kernel: &'a mut Kernel,
+    block: Block,
+    index: usize,
+    position: Position,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn at_start(kernel: &'a mut Kernel, block: Block, position: Position) -> Self {
+        Self { kernel, block, index: 0, position }
+    }
+
+    /// Just before `inst`, which stands in `block`.
+    pub fn before(kernel: &'a mut Kernel, block: Block, inst: Inst) -> Self {
+        let index = kernel[block].insts.iter().take_while(|&&other| other != inst).count();
+        Self { position: kernel[inst].position, kernel, block, index }
+    }
+
+    pub fn after(kernel: &'a mut Kernel, block: Block, inst: Inst) -> Self {
+        let before = Self::before(kernel, block, inst);
+        Self { index: before.index + 1, ..before }
+    }
+
+    pub fn add(&mut self, op: Op, ty: Type) -> Value {
+        let value = self.kernel.append_value(self.block, op, ty, self.position);
+        self.kernel[self.block].insts[self.index..].rotate_right(1);
+        self.index += 1;
+        value
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Value {
+        let ty = self.kernel.ty(x);
+        if ty.dtype == dtype { x } else { self.add(Op::Cast(x), ty.with_dtype(dtype)) }
+    }
+}
+
+/// Makes everything that reads `old` read `new`, except the instruction that defines `new`.
+pub fn replace_uses(kernel: &mut Kernel, old: Value, new: Value) {
+    let replace = |value: &mut Value| *value = if *value == old { new } else { *value };
+    for inst in kernel.walk(kernel.body) {
+        if !kernel[inst].results.contains(&new) {
+            kernel[inst].op.operands_mut().into_iter().for_each(replace);
+        }
+        for block in kernel[inst].op.blocks() {
+            kernel[block].yields.iter_mut().for_each(replace);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Takes a common factor out of a sum of products: `Σ dot(..) * f` becomes `(Σ dot(..)) * f`.
+//!
+//! Scales that do not change along K are recorded as such factors. Inside the loop they would cost
+//! a multiplication for each element at each step, and registers that the sums need.
+
+use std::collections::HashMap;
+
+use zellige_dsl::ir::{BinaryOp, Block, Inst, Kernel, Op, Predicate, Type, Value};
+use zellige_dsl::number::DType;
+
+use super::simplify::simplify;
+use crate::analysis::{Nesting, use_counts};
+use crate::edit::{Cursor, replace_uses};
+
+/// The most operations that are moved out with a factor.
+const MAX_MOVED: usize = 64;
+
+pub fn factor_out(kernel: &mut Kernel) {
+    while let Some(found) = find(kernel) {
+        rewrite(kernel, found);
+        simplify(kernel);
+    }
+}
+
+/// A loop that computes `sum = sum + term * factor`, from zero.
+struct Found {
+    looping: Inst,
+    result: Value,
+    product: Inst,
+    term: Value,
+    factor: Value,
+    /// The instructions of the loop's body that compute the factor, in order.
+    moved: Vec<Inst>,
+}
+
+fn find(kernel: &Kernel) -> Option<Found> {
+    let uses = use_counts(kernel);
+    // Both orders of the operands of `value`, if only one instruction reads it.
+    let operands = |value: Value, wanted: BinaryOp| match kernel.defining_op(value) {
+        Some(&Op::Binary(op, x, y)) if op == wanted && uses[&value] == 1 => vec![(x, y), (y, x)],
+        _ => Vec::new(),
+    };
+    for looping in kernel.walk(kernel.body) {
+        let Op::For { body, .. } = kernel[looping].op else { continue };
+        for variable in kernel.carried(looping) {
+            let [initial, next] = variable.sources;
+            let is_own_sum = |sum: Value| Some(sum) == variable.param && uses[&sum] == 1;
+            let added = operands(next, BinaryOp::Add).into_iter().find(|&(sum, _)| is_own_sum(sum));
+            let (Some((_, product)), Some(0)) = (added, kernel.constant(initial)) else { continue };
+            for (term, factor) in operands(product, BinaryOp::Mul) {
+                if is_scaled_dot(kernel, term)
+                    && let Some(moved) = invariant_slice(kernel, body, factor)
+                {
+                    let (result, product) = (variable.result, kernel.defining_inst(product)?);
+                    return Some(Found { looping, result, product, term, factor, moved });
+                }
+            }
+        }
+    }
+    None
+}
+
+/// Whether `value` is a dot, perhaps times factors. Only there is the order of rounding ours.
+fn is_scaled_dot(kernel: &Kernel, value: Value) -> bool {
+    let inner = |&value: &Value| match kernel.defining_op(value)? {
+        &Op::Binary(BinaryOp::Mul, x, y) => {
+            Some(if matches!(kernel.defining_op(x), Some(Op::Dot(_) | Op::Binary(..))) {
+                x
+            } else {
+                y
+            })
+        }
+        _ => None,
+    };
+    let core = std::iter::successors(Some(value), inner).last();
+    matches!(core.and_then(|core| kernel.defining_op(core)), Some(Op::Dot(_)))
+}
+
+/// The instructions of `body` that compute `value`, unless it may change from step to step.
+fn invariant_slice(kernel: &Kernel, body: Block, value: Value) -> Option<Vec<Inst>> {
+    let (mut needed, mut slice) = (vec![value], Vec::new());
+    for &inst in kernel[body].insts.iter().rev() {
+        if kernel[inst].results.iter().any(|result| needed.contains(result)) {
+            let op = &kernel[inst].op;
+            let reads_output = op.access().is_some_and(|access| kernel[access.buffer].mutable);
+            if reads_output || !op.blocks().is_empty() || slice.len() == MAX_MOVED {
+                return None;
+            }
+            needed.extend(op.operands());
+            slice.insert(0, inst);
+        }
+    }
+    (!kernel[body].params.iter().any(|param| needed.contains(param))).then_some(slice)
+}
+
+fn rewrite(kernel: &mut Kernel, found: Found) {
+    let Op::For { start, end, .. } = kernel[found.looping].op else { return };
+    kernel[found.product].op = Op::Copy(found.term);
+
+    let (home, ty) = (Nesting::of(kernel).home(found.looping), kernel.ty(found.result).clone());
+    let mut after = Cursor::after(kernel, home, found.looping);
+    let mut copies = HashMap::new();
+    for inst in found.moved {
+        let (mut op, result) = (after.kernel[inst].op.clone(), after.kernel.result(inst));
+        op.operands_mut().into_iter().for_each(|x| *x = copies.get(x).copied().unwrap_or(*x));
+        copies.insert(result, after.add(op, after.kernel.ty(result).clone()));
+    }
+    // A loop without steps gives zero even if the factor is not finite.
+    let ran = after.add(Op::Compare(Predicate::Lt, start, end), Type::scalar(DType::Bool));
+    let condition = after.add(Op::Broadcast(ran), ty.with_dtype(DType::Bool));
+    let if_true = copies.get(&found.factor).copied().unwrap_or(found.factor);
+    let if_false = after.add(Op::Const(0), ty.clone());
+    let factor = after.add(Op::Select { condition, if_true, if_false }, ty.clone());
+    let scaled = after.add(Op::Binary(BinaryOp::Mul, found.result, factor), ty);
+    replace_uses(kernel, found.result, scaled);
+}
