@@ -34,3 +34,7 @@ pub use quantize::{
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/matmul.md")]
 struct MatmulManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/formats.md")]
+struct FormatsManual;
