@@ -16,6 +16,7 @@ mod memory;
 mod mx;
 #[cfg(feature = "jit")]
 mod offline;
+mod precision;
 mod product;
 mod quantize;
 mod scaled;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
     blocked::register(&mut suite);
     matmul::register(&mut suite);
     scaled_matmul::register(&mut suite);
+    precision::register(&mut suite);
     language::register(&mut suite);
     examples::register(&mut suite);
     #[cfg(feature = "jit")]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use zellige::prelude::*;
-use zellige::{DType, Error, FormatInfo};
+use zellige::{DType, Error, FormatInfo, Target};
 use zellige_kernels::{FoldedWeights, Matmul, Precision, Strategy, matmul};
 
 use crate::Suite;
@@ -272,6 +272,9 @@ fn wrong_arguments_are_refused_by_name_in_each_strategy(device: &Device) -> Resu
             ensure!(matches!(error, Error::Requirement { .. }), "{error}");
             ensure!(error.to_string().contains(expected), "{error}");
         }
+        let (a, elsewhere) = (device.zeros::<Mxfp4, 2>([3, 64])?, Device::offline(Target::Sm90a));
+        let error = options.run(&a, &a, &mut elsewhere.zeros::<f32, 2>([3, 3])?).unwrap_err();
+        ensure!(matches!(error, Error::MixedDevices { argument: "c", first: "a", .. }), "{error}");
     }
     Ok(())
 }
