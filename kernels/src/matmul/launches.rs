@@ -125,7 +125,7 @@ pub(super) fn add_parts<C: Float>(
     epilogue: &Epilogue<'_>,
 ) {
     /// Small, because there is little to add and it should spread over the whole GPU.
-    const TILE: [usize; 2] = [1, 512];
+    const TILE: [usize; 2] = [1, 128];
     epilogue.require_shape(c);
     for at in grid(c.dims(), TILE) {
         let mut sum = Tile::zeros(TILE);

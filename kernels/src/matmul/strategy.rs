@@ -96,19 +96,27 @@ impl Problem {
 
     /// The number of parts of K that finishes first. Each is summed by a block of its own.
     pub fn splits(&self, t: Tiling) -> usize {
-        /// What it costs to start a tile and to launch the sum of the parts, in steps of the loop.
-        const TILE_STEPS: usize = 1;
-        const LAUNCH_STEPS: usize = 6;
+        /// This many tiles keep memory busy as they are.
+        const ENOUGH_TILES: usize = MULTIPROCESSORS * 3 / 4;
+        /// Time is counted in the bytes that one multiprocessor reads, some 24 kB a microsecond.
+        /// These are what it takes to start a tile, and to launch the sum of the parts.
+        const TILE_BYTES: f64 = 24e3;
+        const LAUNCH_BYTES: f64 = 72e3;
         const MAX_SPLITS: usize = 32;
 
         let tiles = self.tiles([t.m, t.n]);
-        if self.shorter_side() > SHORT || !(1..MULTIPROCESSORS).contains(&tiles) {
+        if self.shorter_side() > SHORT || !(1..ENOUGH_TILES).contains(&tiles) {
             return 1;
         }
-        let steps = self.sizes[2].div_ceil(t.k.max(1));
+        let [a, b] = self.formats.map(|format| f64::from(format.code.bits()) / 8.0);
+        let [m, n, k] = [t.m, t.n, t.k].map(|side| side as f64);
+        let (steps, step_bytes) = (self.sizes[2].div_ceil(t.k.max(1)), (m * a + n * b) * k);
         let time = |&splits: &usize| {
-            let waves = (tiles * splits).div_ceil(MULTIPROCESSORS);
-            waves * (steps.div_ceil(splits) + TILE_STEPS) + usize::from(splits > 1) * LAUNCH_STEPS
+            let waves = (tiles * splits).div_ceil(MULTIPROCESSORS) as f64;
+            let tile = steps.div_ceil(splits) as f64 * step_bytes + TILE_BYTES;
+            // Each part is written and read again, in `f32`.
+            let adding = if splits > 1 { LAUNCH_BYTES + waves * m * n * 8.0 } else { 0.0 };
+            (waves * tile + adding) as u64
         };
         (1..=MAX_SPLITS).min_by_key(time).unwrap_or(1)
     }
@@ -127,11 +135,11 @@ impl Problem {
         Tiling { m, n, k: self.depth() }
     }
 
-    /// The depth of a step that fills a row of shared memory, and that brings at least four scales
-    /// for each row, which is the least that can be fetched ahead.
+    /// The depth of a step that fills a row of shared memory in both operands, and that brings at
+    /// least four 8-bit scales for each row, which is the least that can be fetched ahead.
     fn depth(&self) -> usize {
         let [a, b] = self.formats.map(|format| multiplied_as(format).bytes());
-        if self.formats.into_iter().any(needs_widening) { 128 } else { DEPTH_BYTES / a.max(b) }
+        if self.formats.into_iter().any(needs_widening) { 128 } else { DEPTH_BYTES / a.min(b) }
     }
 
     fn shorter_side(&self) -> usize {
@@ -237,8 +245,16 @@ mod tests {
         assert_eq!(schedule::<Fp8<1, 128>, Fp8Row>(CUBE).0, [128, 256, 128]);
         assert_eq!(schedule::<Fp8<1, 128>, Fp8<1, 128>>(CUBE).0, [128, 128, 128]);
         assert_eq!(schedule::<bf16, Mxfp4>(CUBE).0, [128, 128, 128]);
+        assert_eq!(schedule::<bf16, Fp8<128, 128>>(CUBE).0, [128, 128, 128]);
         assert_eq!(schedule::<f32, f32>(CUBE).0, [64, 64, 32]);
         assert_eq!(schedule::<f16, Mxfp4>(CUBE).0, [64, 64, 32]);
+    }
+
+    #[test]
+    fn recomputed_tiles_divide_the_first_ones() {
+        let within = |m, n| problem::<Mxfp4, Mxfp4>(CUBE).tiling_within(Tiling { m, n, k: 256 });
+        assert_eq!(within(128, 256), Tiling { m: 128, n: 128, k: 128 });
+        assert_eq!(within(192, 160), Tiling { m: 64, n: 32, k: 128 });
     }
 
     #[test]
@@ -249,6 +265,7 @@ mod tests {
         assert_eq!(fp8([16, 1024, 16384]), ([16, 64, 256], 8));
         assert_eq!(fp8([1, 65536, 4096]), ([8, 128, 256], 1));
         assert_eq!(schedule::<bf16, Mxfp4>(decoding(16)), ([16, 128, 512], 2));
+        assert_eq!(schedule::<bf16, Mxfp4>([1, 2880, 2880]), ([8, 128, 512], 3));
         assert_eq!(schedule::<Mxfp4, bf16>([7168, 16, 16384]), ([128, 16, 512], 2));
         assert_eq!(schedule::<bf16, Nvfp4>(decoding(1)).0, [8, 128, 256]);
     }
