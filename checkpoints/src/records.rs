@@ -1,0 +1,102 @@
+//! What Zellige's own files say in their metadata.
+//!
+//! This is a stored format: every later release must open what this one writes. A change that an
+//! older release would misread needs a new [`VERSION`]; unknown keys and fields are passed over.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use zellige::FormatInfo;
+
+use crate::shard::Shard;
+use crate::{Axis, Fault, Result, ScaleLayout};
+
+const VERSION: u64 = 1;
+
+const PREFIX: &str = "zellige.";
+const VERSION_KEY: &str = "zellige.version";
+const TENSORS_KEY: &str = "zellige.tensors";
+const BLOCKS_KEY: &str = "zellige.blocks";
+
+/// The metadata of one quantized tensor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// As text, so that a format of a later release spoils only its own tensors.
+    pub format: String,
+    pub axis: Axis,
+    pub scale_layout: ScaleLayout,
+}
+
+impl Record {
+    pub fn has_factor(&self) -> bool {
+        self.format.parse().is_ok_and(|format: FormatInfo| format.has_factor)
+    }
+}
+
+/// The metadata of a checkpoint.
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub records: BTreeMap<String, Record>,
+    /// The blocks that a configuration declared for weights that were copied from beside it.
+    pub blocks: Vec<[usize; 2]>,
+    /// Other tools' keys.
+    pub other: BTreeMap<String, String>,
+}
+
+impl Notes {
+    /// Adds what `shard` says.
+    pub fn read(&mut self, shard: &Shard) -> Result<()> {
+        let (ours, other): (BTreeMap<_, _>, _) =
+            shard.metadata.clone().into_iter().partition(|(key, _)| key.starts_with(PREFIX));
+        self.other.extend(other);
+        if ours.is_empty() {
+            return Ok(());
+        }
+        let refuse = |fault: Fault, reason: String| Err(fault.in_file(&shard.path, reason));
+        match parse(shard, VERSION_KEY)? {
+            0 => {
+                return refuse(
+                    Fault::Invalid,
+                    format!("its metadata has no valid `{VERSION_KEY}`"),
+                );
+            }
+            1..=VERSION => {}
+            newer => {
+                let reason = format!(
+                    "it has version {newer} of Zellige's file format, and this release reads up to \
+                     version {VERSION}; upgrade Zellige"
+                );
+                return refuse(Fault::Unsupported, reason);
+            }
+        }
+        self.records.append(&mut parse(shard, TENSORS_KEY)?);
+        self.blocks.append(&mut parse(shard, BLOCKS_KEY)?);
+        if self.blocks.as_flattened().contains(&0) {
+            return refuse(Fault::Invalid, format!("`{BLOCKS_KEY}` has an empty block"));
+        }
+        Ok(())
+    }
+
+    pub fn into_metadata(self) -> serde_json::Result<BTreeMap<String, String>> {
+        let mut ours = Vec::new();
+        if !self.records.is_empty() {
+            ours.push((TENSORS_KEY, serde_json::to_string(&self.records)?));
+        }
+        if !self.blocks.is_empty() {
+            ours.push((BLOCKS_KEY, serde_json::to_string(&self.blocks)?));
+        }
+        if !ours.is_empty() {
+            ours.push((VERSION_KEY, VERSION.to_string()));
+        }
+        let ours = ours.into_iter().map(|(key, value)| (key.to_owned(), value));
+        Ok(self.other.into_iter().chain(ours).collect())
+    }
+}
+
+fn parse<T: DeserializeOwned + Default>(shard: &Shard, key: &str) -> Result<T> {
+    let parsed = shard.metadata.get(key).map(|text| serde_json::from_str(text)).transpose();
+    parsed.map(Option::unwrap_or_default).map_err(|error| {
+        Fault::Invalid.in_file(&shard.path, format!("its metadata `{key}` cannot be read: {error}"))
+    })
+}
