@@ -4,14 +4,16 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Subcommand, ValueEnum};
-use zellige::Target;
-use zellige::prelude::*;
+use zellige::{Device, Target, Variant};
+use zellige_kernels::{BlockedTensor, quantize_blocked};
 
-use crate::format::{FloatName, FormatName, Operand, with_float, with_format, with_recipe};
+use crate::options::{FloatName, LayoutName, name_of};
+use crate::output::{self, note};
+use crate::quantize::{self, convert};
 use crate::shape::Shape;
-use crate::{WrongCall, matmul, output};
+use crate::{WrongCall, matmul};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +32,10 @@ pub struct Args {
     #[arg(long, global = true, value_name = "MxNxK", default_value_t = Shape::cube(4096))]
     shape: Shape,
 
+    /// Another of the operation's kernels than its main one
+    #[arg(long, global = true, value_name = "NAME")]
+    kernel: Option<String>,
+
     /// Write to this file instead of standard output
     #[arg(short, long, global = true, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -38,12 +44,11 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Operation {
     /// The GEMM
-    Matmul(matmul::Formats),
+    Matmul(matmul::Options),
     /// A quantizer
     Quantize {
-        /// fp8-1x128, or fp8-block (128x128)
-        #[arg(long, value_name = "F")]
-        format: FormatName,
+        #[command(flatten)]
+        options: quantize::Options,
 
         /// The type of the values
         #[arg(long, value_name = "T", default_value = "bf16", ignore_case = true)]
@@ -68,10 +73,7 @@ enum Stage {
 pub fn run(args: &Args) -> Result<()> {
     let device = Device::offline(args.target);
     launch(&args.operation, args.shape, &device)?;
-    let variant = device
-        .variants()
-        .pop()
-        .with_context(|| format!("no kernel is launched for the shape {}", args.shape))?;
+    let variant = choose(args, device.variants())?;
     let (plan, ptx) = variant.plan().zip(variant.assembly()).context("nothing was compiled")?;
     let bytes = match args.emit {
         Stage::Ir => variant.ir().to_string().into_bytes(),
@@ -86,26 +88,52 @@ pub fn run(args: &Args) -> Result<()> {
     }
 }
 
-/// Launches the operation's kernel, and no other, on fresh tensors.
+/// Launches the operation on fresh tensors.
 fn launch(operation: &Operation, shape: Shape, device: &Device) -> Result<()> {
-    match *operation {
-        Operation::Matmul(ref formats) => with_recipe!(formats.recipe(), A, B => {
-            let (a, b) = (device.zeros::<A, 2>(shape.a())?, device.zeros::<B, 2>(shape.b())?);
-            with_float!(formats.out_dtype, C => {
-                Ok(zellige_kernels::matmul(&a, &b, &mut device.zeros::<C, 2>(shape.out())?)?)
-            })
-        }),
-        Operation::Quantize { format, in_dtype } => {
+    match operation {
+        Operation::Matmul(options) => {
+            let [a, b] = options.formats();
+            let (a, b) = (device.zeros_in(a, shape.a())?, device.zeros_in(b, shape.b())?);
+            options.multiply(&a, &b).map(drop)
+        }
+        Operation::Quantize { options, in_dtype } => {
+            let format = options.checked_format()?;
             ensure!(
-                format.info().scaling.is_some(),
-                WrongCall(format!("the format {format} has no scales, and so no quantizer"))
+                format.scaling.is_some(),
+                WrongCall(format!(
+                    "the format {} has no scales, and so no quantizer",
+                    name_of(format)
+                ))
             );
-            with_float!(in_dtype, T => {
-                let values = device.zeros::<T, 2>(shape.a())?;
-                with_format!(format, F => F::quantize(&values).map(drop))
-            })
+            let values = device.zeros_in(in_dtype.format(), shape.a())?;
+            let values = options.orient(values.view(), values.t());
+            if options.scale_layout == LayoutName::Blocked {
+                let mut quantized = BlockedTensor::zeros(device, format, values.shape())?;
+                Ok(quantize_blocked(&values, &mut quantized, options.rounding.into())?)
+            } else {
+                convert(&values, format, options.rounding.into()).map(drop)
+            }
         }
     }
+}
+
+/// The kernel that `--kernel` names, else the one that does most of the work.
+fn choose(args: &Args, mut variants: Vec<Variant>) -> Result<Variant> {
+    ensure!(!variants.is_empty(), "no kernel is launched for the shape {}", args.shape);
+    let is_wanted = |variant: &Variant| match (&args.kernel, &args.operation) {
+        (Some(name), _) => variant.name() == name,
+        (None, Operation::Matmul(_)) => matches!(variant.name(), "matmul" | "matmul_parts"),
+        // The quantizer follows whatever measures its scales.
+        (None, Operation::Quantize { .. }) => true,
+    };
+    let names = variants.iter().map(Variant::name).collect::<Vec<_>>().join(", ");
+    let Some(index) = variants.iter().rposition(is_wanted) else {
+        bail!(WrongCall(format!("--kernel must name one of this operation's kernels: {names}")));
+    };
+    if variants.len() > 1 && args.kernel.is_none() {
+        note!("this is `{}`; --kernel picks any of: {names}", variants[index].name());
+    }
+    Ok(variants.swap_remove(index))
 }
 
 /// The cubin of `ptx`. A launch gets it from the driver, which a machine without a GPU lacks.

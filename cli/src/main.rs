@@ -3,11 +3,13 @@
 mod bench;
 mod check;
 mod compile;
-mod format;
-mod input;
+mod dequantize;
+mod loss;
 mod matmul;
-mod matrix;
+mod options;
 mod output;
+mod progress;
+mod quantize;
 mod shape;
 
 use std::process::ExitCode;
@@ -34,12 +36,16 @@ struct Cli {
 enum Command {
     /// List the devices of this machine
     Devices,
-    /// Multiply two tensors of a safetensors file: out [M, N] = a [M, K] · b [N, K]ᵀ
+    /// Quantize every matrix of a checkpoint, and report what each loses
+    Quantize(quantize::Args),
+    /// Turn a quantized checkpoint back into floats
+    Dequantize(dequantize::Args),
+    /// Multiply two tensors of a checkpoint: out [M, N] = a [M, K] · b [N, K]ᵀ
     Matmul(matmul::Args),
     /// Compile a library kernel and print one of its stages; needs no GPU
     Compile(compile::Args),
     /// Run every library kernel on the device, and compare with the CPU device
-    Check,
+    Check(check::Args),
     /// Time the kernels against their peers
     Bench(bench::Args),
     /// The process that `bench latency` starts, so that nothing is compiled in it yet
@@ -61,9 +67,11 @@ fn main() -> ExitCode {
 fn run(Cli { device, command }: Cli) -> Result<()> {
     match command {
         Command::Devices => list_devices(),
+        Command::Quantize(args) => quantize::run(&args, &open_device(&device)?),
+        Command::Dequantize(args) => dequantize::run(&args, &open_device(&device)?),
         Command::Matmul(args) => matmul::run(&args, &open_device(&device)?),
         Command::Compile(args) => compile::run(&args),
-        Command::Check => check::run(&open_device(&device)?),
+        Command::Check(args) => check::run(&args, &open_device(&device)?),
         Command::Bench(args) => bench::run(&args, || open_device(&device)),
         Command::FirstLaunches { shape } => bench::first_launches(&open_device(&device)?, shape),
     }

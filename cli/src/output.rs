@@ -1,11 +1,10 @@
 //! Text to the terminal without panics, and files that appear whole or not at all.
 
-use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
+use zellige_checkpoints::Draft;
 
 /// Prints a line of the command's result. Unlike `println!`, it returns its failure.
 macro_rules! say {
@@ -39,40 +38,14 @@ pub fn to_stdout(bytes: &[u8]) -> Result<()> {
 /// Makes `bytes` the content of `path` in one step.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
-        if is_stream(path) {
-            return fs::write(path, bytes);
-        }
-        // A link stays a link; it is its target that changes.
-        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let mut draft = draft_for(&path)?;
-        draft.as_file_mut().write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        Ok(())
+        let draft = Draft::new(path)?;
+        draft.file().write_all(bytes)?;
+        draft.publish()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Fails now, before any long work, if [`write_file`] has no chance later.
 pub fn ensure_writable(path: &Path) -> Result<()> {
-    if !is_stream(path) {
-        draft_for(path).with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    Ok(())
-}
-
-/// Whether `path` is a pipe or a device such as `/dev/null`, which must not be replaced.
-fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
-}
-
-/// A temporary file that can be renamed to `path`.
-fn draft_for(path: &Path) -> io::Result<NamedTempFile> {
-    if path.is_dir() {
-        return Err(ErrorKind::IsADirectory.into());
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    // Opened by hand to get a new file's usual permissions; tempfile's own are the owner's alone.
-    let create = |draft: &Path| fs::File::create_new(draft);
-    tempfile::Builder::new().prefix(".zellige-").make_in(folder.unwrap_or(Path::new(".")), create)
+    Draft::new(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -24,6 +24,25 @@ fn a_quantizer_into_a_file() {
 }
 
 #[test]
+fn the_main_kernel_unless_another_is_named() {
+    let folder = Folder::new();
+    for (call, kernel) in [
+        ("matmul --format mxfp8", "matmul"),
+        ("matmul --format mxfp8 --kernel fold_rows", "fold_rows"),
+        ("matmul --format mxfp8 --format-b mxfp4 --precision exact", "matmul"),
+        ("matmul --format bf16 --format-b mxfp4 --shape 16x1024x16384", "matmul_parts"),
+        ("quantize --format nvfp4 --axis columns", "quantize_tiles"),
+        ("quantize --format mxfp4 --rounding even --scale-layout blocked", "quantize_atoms"),
+    ] {
+        folder
+            .run(&format!("compile {call}"))
+            .succeeds()
+            .prints(&format!(".entry zellige_{kernel}("));
+    }
+    folder.run("compile matmul --format bf16 --kernel fold_rows").exits(2, "kernels: matmul");
+}
+
+#[test]
 fn a_binary_takes_ptxas() {
     let folder = Folder::new();
     let call = "compile quantize --format fp8-block --emit binary -o kernel.cubin";

@@ -2,6 +2,7 @@
 
 mod bench;
 mod compile;
+mod convert;
 mod matmul;
 mod refusals;
 mod support;
@@ -17,10 +18,12 @@ fn devices_lists_the_cpu_first() {
 #[test]
 fn check_prints_a_line_for_each_kernel() {
     let checked = Folder::new().run("check").succeeds();
-    for case in ["quantize f32 to fp8-1x128", "dequantize fp8-block", "matmul fp8-block to f32"] {
+    for case in ["quantize f32 to fp8-1x128", "dequantize nvfp4", "matmul mxfp8 by mxfp4 to f32"] {
         checked.prints(&format!("ok      {case}"));
     }
     checked.prints("checks passed on cpu").remarks("its own reference");
+    Folder::new().run("check dequantize").succeeds().prints("all 8 checks");
+    Folder::new().run("check abacus").exits(2, "no check has `abacus`");
 }
 
 #[test]

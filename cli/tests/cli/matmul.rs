@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileTypeExt, symlink};
 use safetensors::Dtype;
 use zellige::e4m3;
 
-use crate::support::{Folder, Stored};
+use crate::support::{Folder, SCALED_FORMATS, Stored, relative_error};
 
 const GPT2: &[u8] = include_bytes!("../../../tests/data/gpt2_linear.safetensors");
 
@@ -15,12 +15,6 @@ fn product(a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) -> Vec<f64> {
         a.iter().zip(b).map(|(a, b)| a * b).sum()
     };
     (0..m * n).map(element).collect()
-}
-
-fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
-    assert_eq!(found.len(), expected.len());
-    let distance: f64 = found.iter().zip(expected).map(|(x, y)| (x - y).powi(2)).sum();
-    (distance / expected.iter().map(|y| y * y).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
 }
 
 /// The values that `x` has after quantization in blocks of `rows` by 128.
@@ -108,6 +102,70 @@ fn operands_that_are_quantized_already() {
     folder.run("matmul in out --format fp8-block --out-dtype f32").succeeds();
     let expected = product(&scaled(&a, &a_scale, 1), &scaled(&b, &b_scale, 128), [m, n, k]);
     assert_eq!(folder.product().values(), expected);
+}
+
+/// Rows of e2m1's own values, with a 6 in every block, under a power of two for each row. Every
+/// format with such scales holds them exactly.
+fn exact_in_mx(rows: usize, k: usize) -> Stored {
+    const VALUES: [f32; 7] = [6.0, -0.5, 1.5, 3.0, -4.0, 0.0, 1.0];
+    Stored::new(Dtype::F32, &[rows, k], |at| {
+        VALUES[(at % k + at / k * (at % k % 16)) % 7] * (1 << (at / k % 3)) as f32
+    })
+}
+
+#[test]
+fn mx_in_every_precision_and_mixed() {
+    let (folder, sizes @ [m, n, k]) = (Folder::new(), [130, 140, 96]);
+    let (a, b) = (exact_in_mx(m, k), exact_in_mx(n, k));
+    folder.write_tensors(&[("a", &a), ("b", &b)]);
+    for options in [
+        "mxfp8",
+        "mxfp4 --precision exact",
+        "mxfp8-e5m2 --precision fast",
+        "mxfp8 --format-b mxfp4",
+        "bf16 --format-b mxfp4",
+    ] {
+        folder.run(&format!("matmul in out --out-dtype f32 --format {options}")).succeeds();
+        assert!(folder.product().values() == product(&a.values(), &b.values(), sizes), "{options}");
+    }
+}
+
+#[test]
+fn four_bit_formats_take_an_odd_k() {
+    let folder = Folder::new();
+    let (a, b) = (exact_in_mx(2, 33), exact_in_mx(3, 33));
+    folder.write_tensors(&[("a", &a), ("b", &b)]);
+    folder.run("matmul in out --out-dtype f32 --format mxfp4").succeeds();
+    assert_eq!(folder.product().values(), product(&a.values(), &b.values(), [2, 3, 33]));
+}
+
+#[test]
+fn only_the_fast_precision_loses_small_blocks() {
+    let swing = |at: usize| 2_f32.powi(if at % 64 < 32 { 20 } else { -20 });
+    let a = Stored::new(Dtype::F32, &[130, 64], swing);
+    let b = Stored::new(Dtype::F32, &[130, 64], |at| swing(at).recip());
+    let folder = Folder::new();
+    folder.write_tensors(&[("a", &a), ("b", &b)]);
+    for (option, sum) in [("", 64.0), ("--precision exact", 64.0), ("--precision fast", 0.0)] {
+        folder.run(&format!("matmul in out --format mxfp8 {option}")).succeeds();
+        assert!(folder.product().values() == [sum; 130 * 130], "{option}");
+    }
+}
+
+#[test]
+fn the_metadata_tells_how_operands_are_quantized() {
+    let folder = Folder::new();
+    folder.write_operands(3, 5, 200);
+    for format in SCALED_FORMATS {
+        let layout = if format.starts_with("fp8") { "plain" } else { "blocked" };
+        folder.run(&format!("quantize in q --format {format} --scale-layout {layout}")).succeeds();
+        folder.run("dequantize q back").succeeds();
+        let [a, b] = ["a", "b"].map(|name| Stored::read(&folder.read("back"), name).values());
+        let finished = folder.run("matmul q out --format bf16 --out-dtype f32").succeeds();
+        finished.remarks(&format!("formats: {format} by {format}"));
+        let error = relative_error(&folder.product().values(), &product(&a, &b, [3, 5, 200]));
+        assert!(error < 1e-6, "{format}: {error}");
+    }
 }
 
 #[test]

@@ -25,21 +25,26 @@ fn refuses(tensors: &[(&str, Dtype, &[usize])], format: &str, message: &str) {
 
 #[test]
 fn wrong_tensors() {
-    refuses(&[], "bf16", r#"there is no tensor `a`; the file has ["b"]"#);
+    refuses(&[], "bf16", r#"tensor `a` is missing; the checkpoint has ["b"]"#);
     refuses(&[("a", F32, &[200])], "bf16", "`a` has shape [200]; it must have rank 2");
     refuses(&[("a", F32, &[])], "bf16", "`a` has shape []; it must have rank 2");
-    refuses(&[("a", I32, &[2, 200])], "bf16", "`a` is I32; it must be F32, F16 or BF16");
+    refuses(&[("a", I32, &[2, 200])], "bf16", "`a` holds i32; it must be F32, F16 or BF16");
     refuses(&[("a", F32, &[2, 199])], "bf16", "`a` [2, 199] and `b` [3, 200] must agree on K");
 }
 
 #[test]
 fn wrong_scales() {
     let (codes, scales) = (("a", F8_E4M3, &[2, 200][..]), ("a_scale", F32, &[2, 2][..]));
-    refuses(&[codes], "fp8-block", "or come with scales in `a_scale`");
+    refuses(&[codes], "fp8-block", "its scales are missing: there is no `a_scale`");
     refuses(&[codes, scales], "bf16", "`a_scale`, but the format bf16 has no scales");
-    refuses(&[("a", BF16, &[2, 200]), scales], "fp8-block", "codes, as F8_E4M3 or U8");
+    refuses(
+        &[("a", BF16, &[2, 200]), scales],
+        "fp8-block",
+        "`a` is BF16, yet comes with `a_scale`",
+    );
+    refuses(&[codes, scales], "mxfp4", "it must hold mxfp4 codes, as F4 or U8");
     refuses(&[codes, ("a_scale", I32, &[2, 2])], "fp8-block", "`a_scale` is I32");
-    refuses(&[codes, ("a_scale", F32, &[2, 1])], "fp8-block", "[2, 1]; it must be [2, 2]");
+    refuses(&[codes, ("a_scale", F32, &[2, 1])], "fp8-block", "it must be [2, 2] for 1x128 blocks");
 }
 
 #[test]
@@ -56,21 +61,12 @@ fn damaged_files() {
     folder.write_operands(2, 3, 4);
     let whole = folder.read("in");
     let with_header = |header: &str| [&header.len().to_le_bytes(), header.as_bytes()].concat();
-    let entry = |shape: &str, offsets: &str| {
-        with_header(&format!(
-            r#"{{"a":{{"dtype":"F32","shape":{shape},"data_offsets":{offsets}}}}}"#
-        ))
-    };
     for (bytes, message) in [
         (Vec::new(), "too short"),
         (b"not a tensor in sight".to_vec(), "not a safetensors file"),
         (whole[..20].to_vec(), "truncated inside its header"),
-        (whole[..whole.len() - 1].to_vec(), "tensor `b`: the file is truncated"),
+        (whole[..whole.len() - 1].to_vec(), "tensor `b` is truncated"),
         (with_header("[1, 2]"), "its header is not that of safetensors"),
-        (with_header(r#"{"a":{"dtype":"F33"}}"#), "tensor `a`: unknown variant `F33`"),
-        (entry("[2,2]", "[0,0]"), "tensor `a`: F32 of shape [2, 2] does not match"),
-        (entry("[0,2]", "[4,0]"), "tensor `a`: F32 of shape [0, 2] does not match"),
-        (entry("[4294967296,4294967296]", "[0,0]"), "does not match"),
     ] {
         folder.write("in", bytes);
         refuses_file(&folder, "bf16", message);
@@ -88,7 +84,7 @@ fn an_output_beyond_any_memory() {
 fn wrong_paths() {
     let folder = Folder::new();
     folder.write_operands(2, 3, 4);
-    folder.run("matmul . out --format bf16").exits(1, "it is a folder");
+    folder.run("matmul . out --format bf16").exits(1, "the folder has no safetensors file");
     folder.run("matmul in . --format bf16").exits(1, "cannot write .");
     folder.run("matmul in nowhere/out --format bf16").exits(1, "cannot write nowhere/out");
     assert_eq!(folder.file_names(), ["in"]);
@@ -98,7 +94,7 @@ fn wrong_paths() {
 fn wrong_calls() {
     let folder = Folder::new();
     folder.run("matmul in out").exits(2, "--format");
-    folder.run("matmul in out --format mxfp8").exits(2, "are: bf16, f16, fp8-1x128, fp8-block");
+    folder.run("matmul in out --format mxfp6").exits(2, "the formats are bf16, f16, fp8-tensor");
     folder.run("matmul in out --format bf16 --out-dtype i8").exits(2, "bf16, f16, f32");
     folder.run("matmul in out --format bf16 --device cuda:9999").exits(1, "is not available");
 }

@@ -10,6 +10,15 @@ use safetensors::{Dtype, SafeTensors};
 use tempfile::TempDir;
 use zellige::{bf16, f16};
 
+pub const SCALED_FORMATS: [&str; 8] =
+    ["fp8-tensor", "fp8-row", "fp8-1x128", "fp8-block", "mxfp8", "mxfp8-e5m2", "mxfp4", "nvfp4"];
+
+pub fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
+    assert_eq!(found.len(), expected.len());
+    let distance: f64 = found.iter().zip(expected).map(|(x, y)| (x - y).powi(2)).sum();
+    (distance / expected.iter().map(|y| y * y).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
+}
+
 /// A tensor of a file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
@@ -74,10 +83,14 @@ impl Folder {
 
     /// Writes the file `in`.
     pub fn write_tensors(&self, tensors: &[(&str, &Stored)]) {
+        self.write_file("in", tensors);
+    }
+
+    pub fn write_file(&self, name: &str, tensors: &[(&str, &Stored)]) {
         let views = tensors.iter().map(|&(name, Stored { dtype, shape, bytes })| {
             (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap())
         });
-        self.write("in", safetensors::serialize(views, None).unwrap());
+        self.write(name, safetensors::serialize(views, None).unwrap());
     }
 
     /// Writes the file `in` with bf16 tensors `a` and `b`.
@@ -120,7 +133,7 @@ impl Folder {
 pub struct Finished {
     status: Option<i32>,
     pub stdout: String,
-    stderr: String,
+    pub stderr: String,
 }
 
 pub fn finish(command: &mut Command) -> Finished {

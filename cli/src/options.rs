@@ -1,0 +1,90 @@
+//! The words that options take, and what the libraries call them.
+
+use clap::ValueEnum;
+use zellige::prelude::*;
+use zellige::{DType, FormatInfo};
+use zellige_checkpoints::{Axis, ScaleLayout};
+use zellige_kernels::{Precision, Rounding};
+
+/// The help of an option that takes a format.
+pub fn format_help(purpose: &str) -> String {
+    format!("{purpose}: {}", FormatInfo::NAMED.map(|(name, _)| name).join(", "))
+}
+
+pub fn name_of(format: FormatInfo) -> String {
+    format.name().map_or_else(|| format.to_string(), str::to_owned)
+}
+
+/// The formats of `a` and `b` that one name stands for. `fp8-block` is DeepSeek's recipe.
+pub fn recipe(format: FormatInfo) -> [FormatInfo; 2] {
+    [if format == Fp8::<128, 128>::INFO { Fp8::<1, 128>::INFO } else { format }, format]
+}
+
+/// The floats that a quantizer reads and a product writes.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FloatName {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl FloatName {
+    pub fn format(self) -> FormatInfo {
+        FormatInfo::plain(match self {
+            Self::Bf16 => DType::BF16,
+            Self::F16 => DType::F16,
+            Self::F32 => DType::F32,
+        })
+    }
+}
+
+/// Defines an option's values after a library's enum, which does not depend on clap.
+macro_rules! mirrors {
+    ($($name:ident for $library:ident { $($(#[$help:meta])* $variant:ident,)* })*) => {$(
+        #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+        pub enum $name {
+            $($(#[$help])* $variant,)*
+        }
+
+        impl From<$name> for $library {
+            fn from(name: $name) -> Self {
+                match name {
+                    $($name::$variant => Self::$variant,)*
+                }
+            }
+        }
+    )*};
+}
+
+mirrors! {
+    RoundingName for Rounding {
+        /// The OCP rule; the largest values may saturate
+        Floor,
+        /// The least scale under which nothing saturates
+        Rceil,
+        /// The maximum's exponent, rounded up
+        Ceil,
+        /// Floor, after rounding the maximum to the precision of the codes
+        Even,
+    }
+    AxisName for Axis {
+        /// Blocks run along the last axis
+        Rows,
+        /// The last two axes are transposed first
+        Columns,
+    }
+    LayoutName for ScaleLayout {
+        /// Row-major
+        Plain,
+        /// In NVIDIA's tiles of 128 by 4; for MX formats and nvfp4
+        Blocked,
+    }
+    PrecisionName for Precision {
+        /// Folds MX scales into fp8 codes wherever that loses next to nothing
+        Checked,
+        /// Never folds
+        Exact,
+        /// Always folds, where that is faster
+        Fast,
+    }
+}
