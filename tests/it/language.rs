@@ -37,13 +37,13 @@ fn real<T: Number>(number: T) -> f32 {
 }
 
 /// Every coordinate inside `shape`, in row-major order.
-fn coordinates<const R: usize>(shape: [usize; R]) -> impl Iterator<Item = [usize; R]> {
+pub fn coordinates<const R: usize>(shape: [usize; R]) -> impl Iterator<Item = [usize; R]> {
     let stride = move |axis: usize| shape[axis + 1..].iter().product::<usize>();
     (0..shape.iter().product()).map(move |i: usize| array::from_fn(|a| i / stride(a) % shape[a]))
 }
 
 /// A tensor with `element(at)` at each coordinate.
-fn tabulate<T: Number, const R: usize>(
+pub fn tabulate<T: Number, const R: usize>(
     device: &Device,
     shape: [usize; R],
     element: impl Fn([usize; R]) -> f32,
@@ -53,14 +53,14 @@ fn tabulate<T: Number, const R: usize>(
 }
 
 /// A scrambled whole number from -8 to 8, which every signed type holds exactly.
-fn noise<const R: usize>(at: [usize; R]) -> f32 {
+pub fn noise<const R: usize>(at: [usize; R]) -> f32 {
     let mix =
         |hash: u64, &i: &usize| (hash ^ hash >> 29 ^ i as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((at.iter().fold(0x5eed, mix) >> 32) % 17) as f32 - 8.0
 }
 
 /// A tensor of 0xFF bytes: NaN in every float type.
-fn poisoned<F: StaticFormat, const R: usize>(
+pub fn poisoned<F: StaticFormat, const R: usize>(
     device: &Device,
     shape: [usize; R],
 ) -> Result<Tensor<F, R>> {
@@ -75,7 +75,7 @@ fn same<T: Number>(x: T, y: T) -> bool {
 }
 
 /// Checks that `tensor` holds the nearest `T` to `element(at)` at each coordinate.
-fn expect<T: Number, const R: usize>(
+pub fn expect<T: Number, const R: usize>(
     tensor: &Tensor<T, R>,
     element: impl Fn([usize; R]) -> f32,
 ) -> Result<()> {

@@ -8,6 +8,7 @@ mod data;
 mod devices;
 mod examples;
 mod formats;
+mod kernels;
 mod language;
 mod launch;
 mod matmul;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
     scaled_matmul::register(&mut suite);
     precision::register(&mut suite);
     language::register(&mut suite);
+    kernels::register(&mut suite);
     examples::register(&mut suite);
     #[cfg(feature = "jit")]
     offline::register(&mut suite);
