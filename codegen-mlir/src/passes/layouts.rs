@@ -238,9 +238,15 @@ impl<'a> Pass<'a> {
     /// Whether `access` is efficient enough in `layout` to save a trip through shared memory.
     fn suits(&self, layout: &Layout, access: &Access) -> bool {
         let is_small = layout.shape().iter().product::<usize>() <= 4 * self.layouts.team.threads();
-        let long_axis =
-            contiguous_axis(self.kernel, access).filter(|&axis| layout.shape()[axis] > 1);
-        is_small || long_axis.is_none_or(|axis| layout.lanes().iter().any(|d| d.axis == Some(axis)))
+        let Some(axis) = contiguous_axis(self.kernel, access) else { return true };
+        let lanes = layout.lanes().iter().filter(|digit| digit.axis == Some(axis));
+        let adjacent = lanes.fold(layout.run(axis), |run, d| {
+            if d.stride <= run { run.max(d.stride * d.radix) } else { run }
+        });
+        // Beside matrix instructions, shared memory is better spent on stages.
+        let enough_bytes = if self.instructions.dots.is_empty() { 64 } else { 16 };
+        let enough = enough_bytes / self.kernel[access.buffer].class.dtype.bytes();
+        is_small || adjacent >= enough.min(layout.shape()[axis])
     }
 
     /// The placement that `inst` needs of each operand, if its result is in `result`.

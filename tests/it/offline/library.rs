@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use zellige::prelude::*;
 use zellige_kernels::{dequantize, matmul, quantize};
 
-use super::{compile, ptxas};
+use super::{Launch, compile, ptxas};
 use crate::suite::Suite;
 
 type Activations = Fp8<1, 128>;
@@ -61,7 +61,7 @@ pub fn register(suite: &mut Suite) {
             suite.named_with_ptxas(&name, move || is_flawless(|device| product(device, shape)));
         }
     }
-    let converters: [(&str, fn(&Device) -> _); 6] = [
+    let converters: [(&str, Launch); 6] = [
         ("quantize_bf16_1x128", quantizer::<bf16, 1>),
         ("quantize_bf16_128x128", quantizer::<bf16, 128>),
         ("quantize_f32_1x128", quantizer::<f32, 1>),

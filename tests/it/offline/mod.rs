@@ -11,6 +11,8 @@ use zellige_codegen::Options;
 
 use crate::suite::Suite;
 
+type Launch = fn(&Device) -> zellige::Result<()>;
+
 pub fn register(suite: &mut Suite) {
     library::register(suite);
     ptxas::register(suite);

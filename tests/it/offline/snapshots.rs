@@ -6,11 +6,9 @@ use zellige::Target;
 use zellige::prelude::*;
 use zellige_codegen::Options;
 
-use super::compile;
 use super::library::{blockwise_gemm, product, quantizer};
+use super::{Launch, compile};
 use crate::suite::Suite;
-
-type Launch = fn(&Device) -> zellige::Result<()>;
 
 pub fn register(suite: &mut Suite) {
     let kernels: &[(&str, Launch)] = &[
