@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::config::{self, Declared};
 use crate::names::CodesName;
 use crate::parts::{self, Parts};
 use crate::records::Notes;
-use crate::{Fault, Result, Weight, config, folder};
+use crate::{Fault, Result, Weight, folder};
 
 /// A safetensors file, or a folder of them.
 #[derive(Debug)]
 pub struct Checkpoint {
     pub(crate) weights: BTreeMap<String, Parts>,
-    /// The fp8 scale blocks that its configuration allows.
-    pub(crate) blocks: Vec<[usize; 2]>,
+    /// What its configuration declares.
+    pub(crate) declared: Declared,
     /// Whether a configuration says how it is quantized.
     pub(crate) is_described: bool,
     /// The metadata that is not Zellige's.
@@ -35,14 +36,14 @@ impl Checkpoint {
         let Notes { records, blocks, other: metadata } = notes;
         let weights = parts::gather(entries, records)?;
         let declared = match blocks[..] {
-            [] if weights.values().any(Parts::is_foreign) => config::declared_blocks(&folder)?,
+            [] if weights.values().any(Parts::is_foreign) => config::read(&folder)?,
             [] => None,
-            _ => Some(blocks),
+            _ => Some(Declared { blocks, has_integers: false }),
         };
         Ok(Self {
             weights,
             is_described: declared.is_some(),
-            blocks: declared.unwrap_or_default(),
+            declared: declared.unwrap_or_default(),
             metadata,
         })
     }

@@ -1,4 +1,4 @@
-//! What the files beside a checkpoint say about its fp8 scale blocks.
+//! What the files beside a checkpoint say about its fp8 scale blocks, and about integer weights.
 //!
 //! Types and names tell the rest. The lists of unquantized layers (`ignore`, `exclude_modules`) are
 //! not needed, since such a layer is stored as floats.
@@ -51,23 +51,32 @@ enum Group {
 #[derive(Deserialize)]
 struct Weights {
     num_bits: Option<u32>,
+    r#type: Option<String>,
     strategy: Option<String>,
     group_size: Option<i64>,
     block_structure: Option<Block>,
 }
 
-/// The blocks that the configuration in `folder` declares for 8-bit weights, or `None` if it does
-/// not speak of quantization.
-pub fn declared_blocks(folder: &Path) -> Result<Option<Vec<[usize; 2]>>> {
-    let (mut blocks, mut is_described) = (Vec::new(), false);
+/// What a configuration declares.
+#[derive(Debug, Default)]
+pub struct Declared {
+    /// The blocks that 8-bit weights may have.
+    pub blocks: Vec<[usize; 2]>,
+    /// Whether some weights are quantized to integers.
+    pub has_integers: bool,
+}
+
+/// What the configuration in `folder` declares, or `None` if it does not speak of quantization.
+pub fn read(folder: &Path) -> Result<Option<Declared>> {
+    let (mut declared, mut is_described) = (Declared::default(), false);
     for path in FILES.map(|name| folder.join(name)).iter().filter(|path| path.exists()) {
         let section: Section = json::read(path)?;
         is_described |= section.describes_quantization();
-        section.collect(&mut blocks).map_err(|reason| Fault::Invalid.in_file(path, reason))?;
+        section.collect(&mut declared).map_err(|reason| Fault::Invalid.in_file(path, reason))?;
     }
-    blocks.sort_unstable();
-    blocks.dedup();
-    Ok((is_described || !blocks.is_empty()).then_some(blocks))
+    declared.blocks.sort_unstable();
+    declared.blocks.dedup();
+    Ok((is_described || !declared.blocks.is_empty()).then_some(declared))
 }
 
 impl Section {
@@ -78,11 +87,13 @@ impl Section {
             || self.text_config.as_deref().is_some_and(Self::describes_quantization)
     }
 
-    fn collect(&self, blocks: &mut Vec<[usize; 2]>) -> Result<(), String> {
+    fn collect(&self, declared: &mut Declared) -> Result<(), String> {
+        let Declared { blocks, has_integers } = declared;
         blocks.extend(self.weight_block_size.as_ref().map(Block::sides).transpose()?);
         for group in self.config_groups.iter().flat_map(BTreeMap::values) {
             if let Group::Scheme { weights: Some(weights) } = group {
                 blocks.extend(weights.block()?);
+                *has_integers |= weights.r#type.as_deref() == Some("int");
             }
         }
         match self.quant_algo.as_deref().map(str::to_ascii_uppercase).as_deref() {
@@ -95,7 +106,7 @@ impl Section {
             .into_iter()
             .filter_map(Option::as_deref)
             .chain(self.quantized_layers.iter().flat_map(BTreeMap::values))
-            .try_for_each(|section| section.collect(blocks))
+            .try_for_each(|section| section.collect(declared))
     }
 }
 

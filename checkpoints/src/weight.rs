@@ -115,7 +115,14 @@ impl<'a> Weight<'a> {
         if !self.has_scales() {
             return Ok(None);
         }
-        let (evidence, declared) = (Evidence::new(self.parts)?, &self.checkpoint.blocks);
+        let (evidence, declared) = (Evidence::new(self.parts)?, &self.checkpoint.declared.blocks);
+        if self.holds_integers() {
+            let Entry { name, dtype, .. } = &self.parts.main;
+            let reason = format!(
+                "is {dtype}, and the configuration declares integer weights, which are not supported"
+            );
+            return Err(Fault::Unsupported.in_tensor(name, reason));
+        }
         let assume = |format| evidence.named(format, Axis::Rows, ScaleLayout::Plain);
         let scheme = match (&self.parts.record, self.assumed) {
             (Some(record), _) => {
@@ -135,6 +142,14 @@ impl<'a> Weight<'a> {
         scheme.map(Some)
     }
 
+    /// Whether it is stored as integer weights are, in a model that is declared to have some.
+    fn holds_integers(&self) -> bool {
+        self.checkpoint.declared.has_integers
+            && self.parts.is_foreign()
+            && dtypes::is_untyped(self.parts.main.dtype)
+            && self.parts.scales.iter().all(|scales| dtypes::is_wide_float(scales.dtype))
+    }
+
     /// Describes a tensor without scales, unless it should have some.
     fn plain(&self) -> Result<Description> {
         let Entry { name, dtype, shape, .. } = &self.parts.main;
@@ -149,6 +164,9 @@ impl<'a> Weight<'a> {
             refuse(Fault::Unsupported, "holds GPTQ's or AWQ's integers, which are not supported")
         } else if self.parts.record.is_none() && names::is_weight_scale(name) {
             refuse(Fault::Missing, "holds scales, and its weight is missing")
+        } else if *dtype == Dtype::F8_E8M0 && name.ends_with(".scale") {
+            // In other types, a parameter may have this name.
+            refuse(Fault::Missing, "holds scales, and their codes are missing")
         } else if holds_codes || self.parts.record.is_some() {
             let scales = codes.scales()[..2].join("` or `");
             refuse(

@@ -108,7 +108,7 @@ impl Contents {
         let (notes, record) = (&mut self.notes, weight.parts.record.clone());
         notes.records.extend(record.map(|record| (weight.name().to_owned(), record)));
         if weight.parts.is_foreign() {
-            notes.blocks.extend(&weight.checkpoint.blocks);
+            notes.blocks.extend(&weight.checkpoint.declared.blocks);
             notes.blocks.sort_unstable();
             notes.blocks.dedup();
         }

@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(last_blocks_may_be_short);
     suite.on_each_device(transposed_views_give_the_same_bytes);
     suite.on_each_device(a_kernel_can_quantize_its_own_tiles);
+    suite.on_each_device(a_tile_of_partial_blocks_is_refused_at_the_callers_line);
     suite.on_each_device(what_has_no_quantizer_is_refused);
 }
 
@@ -219,6 +220,16 @@ fn a_kernel_can_quantize_its_own_tiles(device: &Device) -> Result<()> {
     both_ways(&x, &mut rows, &mut columns)?;
     expect(&rows, &MX_QUANT, "rand_bf16.e2m1.even")?;
     dequantized(&columns)?.expect_bits(&dequantized(&quantized::<Mxfp8>(&x.t(), Rounding::Floor)?)?)
+}
+
+fn a_tile_of_partial_blocks_is_refused_at_the_callers_line(device: &Device) -> Result<()> {
+    #[kernel]
+    fn partial(q: &mut Tensor<Mxfp8, 2>) {
+        q.store([0, 0], to_mx(Tile::zeros([4, 48]), Rounding::Rceil));
+    }
+    let error = partial(&mut device.zeros([4, 64])?).unwrap_err().to_string();
+    ensure!(error.contains(file!()) && error.contains("must hold whole blocks"), "{error}");
+    Ok(())
 }
 
 fn what_has_no_quantizer_is_refused(device: &Device) -> Result<()> {

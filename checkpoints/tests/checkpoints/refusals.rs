@@ -1,6 +1,6 @@
 //! Weights that are incomplete, ambiguous or in formats that Zellige lacks.
 
-use safetensors::Dtype::{BF16, F4, F6_E2M3, F8_E4M3FNUZ, F8_E5M2FNUZ, F32, I8, I32, U8};
+use safetensors::Dtype::{BF16, F4, F6_E2M3, F8_E4M3FNUZ, F8_E5M2FNUZ, F8_E8M0, F32, I8, I32, U8};
 use zellige::Device;
 use zellige_checkpoints::Fault::{Ambiguous, Invalid, Missing, Unsupported};
 
@@ -40,7 +40,24 @@ fn integer_weights_are_not_taken_for_floats() {
 }
 
 #[test]
+fn declared_integers_are_refused_though_their_shapes_suit_floats() {
+    let config = r#"{"config_groups": {"a": {"weights":
+        {"num_bits": 8, "type": "int", "strategy": "group", "group_size": 32}}}}"#;
+    let (bytes, scales) = (Stored::pairs(&[4, 64]), Stored::floats(BF16, &[4, 2]));
+    weight(&bytes, &scales).config(config).is_refused(Unsupported, "`weight` is U8, and the conf");
+    let packed = |scales| {
+        Folder::with(&[("weight_packed", &bytes), ("weight_scale", scales)]).config(config)
+    };
+    let (floats, powers) = (Stored::floats(BF16, &[4, 4]), Stored::e8m0(&[4, 4]));
+    packed(&floats).is_refused(Unsupported, "declares integer weights");
+    // The same model may have floats in other layers.
+    packed(&powers).holds("weight", "mxfp4", &[4, 128], &bytes.times(&powers, [4, 128], [1, 32]));
+}
+
+#[test]
 fn missing_parts() {
+    Folder::with(&[("w1.scale", &Stored::e8m0(&[4, 2]).typed(F8_E8M0))])
+        .is_refused(Missing, "`w1.scale` holds scales, and their codes are missing");
     let (pairs, scales) = (Stored::pairs(&[4, 16]), Stored::e4m3_scales(&[4, 2]));
     for name in ["weight", "weight_packed", "mlp1_weight.blocks"] {
         Folder::with(&[(name, &pairs)])

@@ -52,6 +52,15 @@ impl Rule {
         !tiles::holds(&self.block)
     }
 
+    #[track_caller]
+    fn require_whole_blocks(self, shape: [usize; 2]) {
+        let block = self.block;
+        require(
+            shape[0].is_multiple_of(block[0]) && shape[1].is_multiple_of(block[1]),
+            format!("a tile {shape:?} must hold whole blocks of {block:?}"),
+        );
+    }
+
     /// `values`, which are whole blocks, as codes under scales. `factor` is for e4m3 scales.
     #[traced]
     pub fn quantize(
@@ -61,10 +70,7 @@ impl Rule {
         factor: Option<Val<f32>>,
     ) -> Tile<AnyFormat, 2> {
         let (shape, block) = (values.shape(), self.block);
-        require(
-            shape[0] % block[0] == 0 && shape[1] % block[1] == 0,
-            format!("a tile {shape:?} must hold whole blocks of {block:?}"),
-        );
+        self.require_whole_blocks(shape);
         let counts = [0, 1].map(|axis| shape[axis].div_ceil(block[axis]).max(1));
         let blocks = into_blocks(values, counts);
         let amax = max_over_axes(magnitudes(blocks), [3, 1]);
@@ -96,9 +102,11 @@ impl Rule {
 
 /// Quantizes the rows of `values` to an MX format, as part of a kernel. They must be a multiple of
 /// 32 long. The result has the bits that [`quantize_with`](super::quantize_with) would give.
-#[traced]
+#[track_caller]
 pub fn to_mx<F: Scaled<Scale = e8m0>>(values: Tile<f32, 2>, rounding: Rounding) -> Tile<F, 2> {
     let rule = Rule { code: F::INFO.code, scale: DType::E8M0, block: F::BLOCK };
+    // Here, so that the error has the caller's line.
+    rule.require_whole_blocks(values.shape());
     rule.quantize(values, rounding.thresholds(rule.code), None).downcast()
 }
 
