@@ -24,14 +24,6 @@ pub fn reads(kernel: &Kernel, inst: Inst) -> Vec<Value> {
     kernel[inst].op.operands().into_iter().chain(yields).collect()
 }
 
-/// The operands that decide whether and how often the blocks of `op` run.
-fn controls(op: &Op) -> Vec<Value> {
-    match *op {
-        Op::For { start, end, .. } => vec![start, end],
-        _ => op.operands(),
-    }
-}
-
 /// The tree of blocks, seen from below.
 pub struct Nesting {
     homes: HashMap<Inst, Block>,
@@ -98,7 +90,7 @@ impl Liveness {
                 if live.insts.insert(inst) {
                     insts.extend(nesting.ancestors(inst).next());
                     values.extend(
-                        controls(&kernel[inst].op).into_iter().filter(|_| reads_operands(inst)),
+                        kernel[inst].op.controls().into_iter().filter(|_| reads_operands(inst)),
                     );
                 }
             } else if let Some(value) = values.pop() {
@@ -127,46 +119,6 @@ impl Liveness {
 
     pub fn has_value(&self, value: Value) -> bool {
         self.values.contains(&value)
-    }
-}
-
-/// The forward slice of some values: all that depends on them, through data or through control.
-pub struct Dependence {
-    values: HashSet<Value>,
-}
-
-impl Dependence {
-    pub fn on(kernel: &Kernel, seeds: impl IntoIterator<Item = Value>) -> Self {
-        let mut slice = Self { values: seeds.into_iter().collect() };
-        let insts = kernel.walk(kernel.body);
-        loop {
-            let known = slice.values.len();
-            for &inst in &insts {
-                if slice.steers(kernel, inst) {
-                    let params =
-                        kernel[inst].op.blocks().into_iter().flat_map(|b| &kernel[b].params);
-                    slice.values.extend(kernel[inst].results.iter().chain(params));
-                }
-                for variable in kernel.carried(inst) {
-                    if variable.sources.iter().any(|source| slice.values.contains(source)) {
-                        slice.values.extend(variable.param.into_iter().chain([variable.result]));
-                    }
-                }
-            }
-            if slice.values.len() == known {
-                return slice;
-            }
-        }
-    }
-
-    /// Whether the seeds affect the operands of `inst`; of a loop, its bounds.
-    pub fn steers(&self, kernel: &Kernel, inst: Inst) -> bool {
-        controls(&kernel[inst].op).iter().any(|operand| self.values.contains(operand))
-    }
-
-    /// Whether the seeds affect if, or how often, `inst` runs.
-    pub fn gates(&self, kernel: &Kernel, nesting: &Nesting, inst: Inst) -> bool {
-        nesting.ancestors(inst).any(|outer| self.steers(kernel, outer))
     }
 }
 

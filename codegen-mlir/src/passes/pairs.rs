@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use zellige_dsl::ir::{Inst, Kernel, Op};
+use zellige_dsl::ir::{Dependence, Inst, Kernel, Op};
 
 use super::transfers::Prefetch;
-use crate::analysis::{Dependence, Nesting};
+use crate::analysis::Nesting;
 
 /// The blocks in a pair.
 pub const PAIR: usize = 2;
@@ -34,7 +34,9 @@ impl Pairs {
                 let loads =
                     kernel.walk(body).into_iter().filter(|load| prefetches.contains_key(load));
                 loads
-                    .filter(|&l| !own.steers(kernel, l) && !own.gates(kernel, &nesting, l))
+                    .filter(|&l| {
+                        !own.steers(kernel, l) && !own.steers_any(kernel, nesting.ancestors(l))
+                    })
                     .collect()
             };
             // The launch makes sure only of the last two axes that they have steps enough to pair.

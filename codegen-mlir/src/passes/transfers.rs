@@ -6,13 +6,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use zellige_dsl::ir::{Access, Inst, Kernel, Op};
+use zellige_dsl::ir::{Access, Dependence, Inst, Kernel, Op};
 
 use super::instructions::Instructions;
 use super::layouts::Layouts;
-use super::pairs::Pairs;
+use super::pairs::{PAIR, Pairs};
 use crate::TensorMap;
-use crate::analysis::{Dependence, Nesting, contiguous_axis, vector_length};
+use crate::analysis::{Nesting, contiguous_axis, vector_length};
 use crate::layout::SharedLayout;
 use crate::machine::{Machine, Reason};
 
@@ -147,7 +147,9 @@ impl<'a> Producer<'a> {
         let follows_grids = (insts
             .iter()
             .filter(|&&inst| matches!(kernel[inst].op, Op::Grid { .. })))
-        .all(|&grid| !unknown.steers(kernel, grid) && !unknown.gates(kernel, &nesting, grid));
+        .all(|&grid| {
+            !unknown.steers(kernel, grid) && !unknown.steers_any(kernel, nesting.ancestors(grid))
+        });
         Self { kernel, machine, nesting, unknown, follows_grids }
     }
 
@@ -160,7 +162,7 @@ impl<'a> Producer<'a> {
             return Err("a load from a `&mut` tensor keeps its place".to_owned());
         }
         let is_hidden = self.unknown.steers(self.kernel, load)
-            || self.unknown.gates(self.kernel, &self.nesting, load);
+            || self.unknown.steers_any(self.kernel, self.nesting.ancestors(load));
         if is_hidden || !self.follows_grids {
             return Err("its place depends on a tile or on a `&mut` tensor".to_owned());
         }
@@ -168,7 +170,11 @@ impl<'a> Producer<'a> {
     }
 
     fn bulk(&self, load: Inst, layout: &SharedLayout, multicast: bool) -> Result<Prefetch, Reason> {
-        let share = layout.rows() / if multicast { 2 } else { 1 };
+        let fetchers = if multicast { PAIR } else { 1 };
+        if !layout.rows().is_multiple_of(fetchers) {
+            return Err("the blocks of a pair cannot fetch equal shares of its rows".to_owned());
+        }
+        let share = layout.rows() / fetchers;
         // Each box starts where the layout's pattern does.
         let fits = |rows: &usize| {
             let is_aligned = (rows * layout.row_bytes()).is_multiple_of(layout.alignment());

@@ -5,17 +5,20 @@
 //! memory operation spells out its own [`Access`].
 
 mod access;
+mod dependence;
 mod error;
 pub mod eval;
 mod facts;
 mod kernel;
 mod op;
 mod print;
+mod races;
 mod signature;
 mod types;
 mod verify;
 
 pub use access::{Access, AccessAxis, Window};
+pub use dependence::Dependence;
 pub use error::{KernelError, Position};
 pub use facts::Facts;
 pub use kernel::{Block, BlockData, Carried, Definition, Inst, InstData, Kernel, Value};

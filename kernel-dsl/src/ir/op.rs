@@ -170,6 +170,14 @@ impl Op {
         }
     }
 
+    /// [`Self::operands`], less the initial values of a loop: those do not decide how often it runs.
+    pub fn controls(&self) -> Vec<Value> {
+        match *self {
+            Op::For { start, end, .. } => vec![start, end],
+            _ => self.operands(),
+        }
+    }
+
     /// The blocks nested directly in this operation.
     pub fn blocks(&self) -> Vec<Block> {
         match *self {

@@ -6,6 +6,7 @@
 //! - Only mutable buffers are written.
 //! - A grid is not inside a `for`, whose order it could not keep.
 //! - A requirement depends on the arguments alone, and is not conditional.
+//! - No grid depends on a load that races with a store, both outside the innermost grids.
 
 use std::collections::HashSet;
 
@@ -39,7 +40,8 @@ impl Kernel {
     /// Checks every rule.
     pub fn verify(&self) -> Result<(), KernelError> {
         self.verify_block(self.body, Surroundings::default(), &mut HashSet::new())?;
-        self.verify_requirements()
+        self.verify_requirements()?;
+        self.verify_blocks_agree()
     }
 
     /// Checks the types of one instruction.

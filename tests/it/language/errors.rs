@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(ill_typed_kernels_are_refused);
     suite.plain(jit_time_values_cannot_change_at_run_time);
     suite.plain(misplaced_operations_are_refused);
+    suite.on_each_device(grids_cannot_depend_on_a_racing_load);
     suite.plain(scaled_stores_cover_whole_blocks);
     suite.plain(endless_traces_end);
     suite.plain(values_cannot_escape);
@@ -211,6 +212,52 @@ fn misplaced_operations_are_refused() -> Result<()> {
     refused(device, size_of_slice, "cut at run time")?;
     refused(device, captured_tensor, "not an argument of the kernel")?;
     refused(device, read_back, "only on the host")
+}
+
+fn grids_cannot_depend_on_a_racing_load(device: &Device) -> Result<()> {
+    #[kernel]
+    fn in_body(_: &Tensor<f32, 2>, y: &mut Tensor<f32, 2>) {
+        y.set([0, 1], y.get([0, 2]));
+        let step = y.get([0, 0]); // in_body
+        y.set([0, 0], step + 1.0);
+        for [col] in grid([y.dim(1)], [1]) {
+            y.set((1, col), step * 2.0);
+        }
+    }
+    #[kernel]
+    fn in_extents(_: &Tensor<f32, 2>, y: &mut Tensor<f32, 2>) {
+        for [row] in grid([y.dim(0)], [1]) {
+            let count = y.get((row, 0)); // in_extents
+            y.set((row, 0), count + 1.0);
+            for [col] in grid([count.cast::<i64>()], [1]) {
+                y.set([row, col + 1], Val::new(0.0));
+            }
+        }
+    }
+    #[kernel]
+    fn in_condition(_: &Tensor<f32, 2>, y: &mut Tensor<f32, 2>) {
+        let is_first = y.get([0, 0]) == 0.0; // in_condition
+        y.set([0, 0], Val::new(1.0));
+        if is_first {
+            for [col] in grid([y.dim(1)], [1]) {
+                y.set((1, col), Val::new(0.0));
+            }
+        }
+    }
+    for kernel in [in_body, in_extents, in_condition] {
+        refused(device, kernel, "`y` is both read and written outside the innermost grids")?;
+    }
+
+    #[kernel]
+    fn counted_aside(launches: &mut Tensor<f32, 1>, y: &mut Tensor<f32, 1>) {
+        launches.set([0], launches.get([0]) + 1.0);
+        for at in grid(y.dims(), [1]) {
+            y.set(at, Val::new(0.0));
+        }
+    }
+    let mut launches = device.upload(&[4.0], [1])?;
+    counted_aside(&mut launches, &mut device.zeros([500])?)?;
+    super::expect(&launches, |_| 5.0)
 }
 
 fn scaled_stores_cover_whole_blocks() -> Result<()> {
