@@ -4,15 +4,15 @@
 #![allow(clippy::duplicate_mod, reason = "each example includes the common helpers")]
 
 #[path = "../../examples/bias_gelu/main.rs"]
-mod bias_gelu;
+pub mod bias_gelu;
 #[path = "../../examples/blockwise_gemm.rs"]
 mod blockwise_gemm;
 #[path = "../../examples/gated_pair/main.rs"]
-mod gated_pair;
+pub mod gated_pair;
 #[path = "../../examples/grouped_gemm.rs"]
-mod grouped_gemm;
+pub mod grouped_gemm;
 #[path = "../../examples/online_softmax.rs"]
-mod online_softmax;
+pub mod online_softmax;
 #[path = "../../examples/row_softmax.rs"]
 mod row_softmax;
 #[path = "../../examples/vector_add.rs"]

@@ -48,13 +48,15 @@ fn main() -> ExitCode {
     #[cfg(feature = "jit")]
     offline::register(&mut suite);
     let arguments = Arguments::from_args();
-    let passed = suite.run(&arguments) & what_the_cpu_ran_assembles(arguments);
+    let passed = suite.run(&arguments);
+    #[cfg(feature = "jit")]
+    let passed = passed & what_the_cpu_ran_assembles(arguments);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// A second round of tests, made of the kernels that the first one launched.
+#[cfg(feature = "jit")]
 fn what_the_cpu_ran_assembles(arguments: Arguments) -> bool {
-    #[cfg(feature = "jit")]
     if !arguments.list && !arguments.exact {
         let mut suite = Suite::new();
         offline::register_what_the_cpu_ran(&mut suite);

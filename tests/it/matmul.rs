@@ -200,7 +200,7 @@ fn multiplies_a_layer_of_gpt2(device: &Device) -> Result<()> {
     let (c, exact) = (Matrix::download(&c)?, Product::of(&x.map(widen), &w.map(widen)).exact);
     let error = indices(c.shape).map(|at| (f64::from(c[at]) - exact[at]).powi(2)).sum::<f64>();
     let error = (error / exact.elements.iter().map(|x| x * x).sum::<f64>()).sqrt();
-    ensure!(error < 0.05, "the product is {error} away from that of the unquantized operands");
+    ensure!(error < 0.004, "the product is {error} away from that of the unquantized operands");
     Ok(())
 }
 

@@ -188,7 +188,9 @@ impl<'a> Matmul<'a> {
     }
 
     fn schedule(&self, problem: &Problem) -> (Tiling, Hints) {
-        let t = self.pinned.tiling.unwrap_or(problem.tiling());
+        let adds_both = self.bias.is_some() && self.accumulates;
+        let chosen = if adds_both { problem.narrow_tiling() } else { problem.tiling() };
+        let t = self.pinned.tiling.unwrap_or(chosen);
         let mut hints = self.pinned.hints.unwrap_or(problem.hints(t));
         hints.fast_accumulation |= self.fast_accumulation;
         (t, hints)

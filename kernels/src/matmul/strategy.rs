@@ -94,6 +94,13 @@ impl Problem {
         }
     }
 
+    /// The tiling when both a bias and the old output are added: beside them, the sums of the
+    /// widest tile do not fit in registers.
+    pub fn narrow_tiling(&self) -> Tiling {
+        let t = self.tiling();
+        Tiling { n: t.n.min(128), ..t }
+    }
+
     /// The number of parts of K that finishes first. Each is summed by a block of its own.
     pub fn splits(&self, t: Tiling) -> usize {
         /// This many tiles keep memory busy as they are.

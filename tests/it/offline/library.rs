@@ -1,18 +1,27 @@
 //! Every library kernel, in each tiling that the library picks, assembles without a flaw.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use zellige::Target;
 use zellige::prelude::*;
-use zellige_kernels::{dequantize, matmul, quantize};
+use zellige_kernels::{
+    BlockedScales, BlockedTensor, FoldedWeights, Matmul, Precision, Rounding, dequantize, matmul,
+    quantize, quantize_blocked,
+};
 
-use super::{Launch, compile, ptxas};
+use super::{Launch, ptxas};
 use crate::suite::Suite;
 
-type Activations = Fp8<1, 128>;
-type Weights = Fp8<128, 128>;
+pub type Activations = Fp8<1, 128>;
+pub type Weights = Fp8<128, 128>;
+
+type Product = fn(&Device, [usize; 3]) -> zellige::Result<()>;
+
+const SQUARE: [usize; 2] = [4096; 2];
+const CUBE: [usize; 3] = [4096; 3];
 
 /// One for each tiling, with and without pairs; then rows that TMA cannot take.
-const SHAPES: [[usize; 3]; 8] = [
-    [4096, 4096, 4096],
+const TILINGS: &[[usize; 3]] = &[
+    CUBE,
     [384, 16384, 4096],
     [1536, 1536, 4096],
     [1408, 1536, 4096],
@@ -21,6 +30,77 @@ const SHAPES: [[usize; 3]; 8] = [
     [4096, 4096, 4099],
     [206, 255, 103],
 ];
+
+const SKINNY: &[[usize; 3]] = &[[1, 7168, 16384], [16, 7168, 16384], [128, 7168, 16384]];
+
+const PRODUCTS: &[(&str, Product, &[[usize; 3]])] = &[
+    ("fp8_block", product::<Activations, Weights, bf16>, TILINGS),
+    ("fp8_block_to_f32", product::<Activations, Weights, f32>, &[CUBE]),
+    ("fp8_1x128", product::<Activations, Activations, bf16>, &[CUBE, [206, 255, 103]]),
+    ("bf16", product::<bf16, bf16, bf16>, &[CUBE, [1024, 1280, 4096], [4096, 4096, 4099]]),
+    ("bf16_to_f32", product::<bf16, bf16, f32>, &[CUBE]),
+    ("f16", product::<f16, f16, f16>, &[CUBE]),
+    ("rowwise", product::<Fp8Row, Fp8Row, bf16>, &[CUBE]),
+    ("tensorwise", product::<Fp8Tensor, Fp8Tensor, bf16>, &[CUBE]),
+    ("mxfp8", product::<Mxfp8, Mxfp8, bf16>, &[CUBE]),
+    ("mxfp4", product::<Mxfp4, Mxfp4, bf16>, &[CUBE]),
+    ("mxfp8_exact", exact::<Mxfp8>, &[CUBE]),
+    ("mxfp4_exact", exact::<Mxfp4>, &[CUBE]),
+    ("mxfp4_kept_folded", kept_folded, &[CUBE]),
+    ("nvfp4", product::<Nvfp4, Nvfp4, bf16>, &[CUBE]),
+    ("fp8_block_bias_accumulate", with_epilogue::<Activations, Weights>, &[CUBE]),
+    ("bf16_bias_accumulate", with_epilogue::<bf16, bf16>, &[CUBE]),
+    ("fp8_block", product::<Activations, Weights, bf16>, SKINNY),
+    ("mxfp8", product::<Mxfp8, Mxfp8, bf16>, SKINNY),
+    ("bf16_by_mxfp4", product::<bf16, Mxfp4, bf16>, SKINNY),
+    ("bf16_by_nvfp4", product::<bf16, Nvfp4, bf16>, SKINNY),
+];
+
+const CONVERTERS: &[(&str, Launch)] = &[
+    ("quantize_bf16_1x128", quantizer::<bf16, Activations>),
+    ("quantize_bf16_128x128", quantizer::<bf16, Weights>),
+    ("quantize_f32_1x128", quantizer::<f32, Activations>),
+    ("quantize_f32_128x128", quantizer::<f32, Weights>),
+    ("quantize_rowwise", quantizer::<bf16, Fp8Row>),
+    ("quantize_tensorwise", quantizer::<bf16, Fp8Tensor>),
+    ("quantize_mxfp8", quantizer::<bf16, Mxfp8>),
+    ("quantize_mxfp4", quantizer::<bf16, Mxfp4>),
+    ("quantize_nvfp4", quantizer::<bf16, Nvfp4>),
+    ("quantize_columns_mxfp8", column_quantizer::<Mxfp8>),
+    ("quantize_columns_mxfp4", column_quantizer::<Mxfp4>),
+    ("quantize_columns_nvfp4", column_quantizer::<Nvfp4>),
+    ("quantize_blocked_mxfp8", blocked_quantizer::<Mxfp8>),
+    ("quantize_blocked_nvfp4", blocked_quantizer::<Nvfp4>),
+    ("blocked_scales", blocked_scales),
+    ("dequantize_1x128", dequantizer::<Activations, f32>),
+    ("dequantize_128x128", dequantizer::<Weights, f32>),
+    ("dequantize_mxfp8", dequantizer::<Mxfp8, bf16>),
+    ("dequantize_mxfp4", dequantizer::<Mxfp4, bf16>),
+    ("dequantize_nvfp4", dequantizer::<Nvfp4, bf16>),
+];
+
+pub fn register(suite: &mut Suite) {
+    for &(name, product, shapes) in PRODUCTS {
+        for &shape @ [m, n, k] in shapes {
+            let name = format!("offline::library::matmul_{name}_{m}x{n}x{k}");
+            suite.named_with_ptxas(&name, move || is_flawless(|device| product(device, shape)));
+        }
+    }
+    for &(name, launch) in CONVERTERS {
+        suite.named_with_ptxas(&format!("offline::library::{name}"), move || is_flawless(launch));
+    }
+}
+
+/// Checks each variant that `launch` compiles.
+fn is_flawless(launch: impl FnOnce(&Device) -> zellige::Result<()>) -> Result<()> {
+    let device = Device::offline(Target::Sm90a);
+    launch(&device)?;
+    ensure!(!device.variants().is_empty(), "nothing was launched");
+    device.variants().iter().try_for_each(|variant| {
+        let (ptx, plan) = variant.assembly().zip(variant.plan()).context("nothing was compiled")?;
+        ptxas::assemble(ptx)?.expect_flawless(plan)
+    })
+}
 
 pub fn product<A: StaticFormat, B: StaticFormat, C: Float>(
     device: &Device,
@@ -31,51 +111,48 @@ pub fn product<A: StaticFormat, B: StaticFormat, C: Float>(
 }
 
 pub fn blockwise_gemm(device: &Device) -> zellige::Result<()> {
-    product::<Activations, Weights, bf16>(device, SHAPES[0])
+    product::<Activations, Weights, bf16>(device, CUBE)
 }
 
-pub fn quantizer<T: Float, const ROWS: usize>(device: &Device) -> zellige::Result<()> {
-    quantize(&device.zeros::<T, 2>([4096; 2])?, &mut device.zeros::<Fp8<ROWS, 128>, 2>([4096; 2])?)
+fn exact<F: StaticFormat>(device: &Device, [m, n, k]: [usize; 3]) -> zellige::Result<()> {
+    let (a, b) = (device.zeros::<F, 2>([m, k])?, device.zeros::<F, 2>([n, k])?);
+    Matmul::new().precision(Precision::Exact).run(&a, &b, &mut device.zeros::<bf16, 2>([m, n])?)
 }
 
-fn dequantizer<const ROWS: usize>(device: &Device) -> zellige::Result<()> {
-    dequantize(
-        &device.zeros::<Fp8<ROWS, 128>, 2>([4096; 2])?,
-        &mut device.zeros::<f32, 2>([4096; 2])?,
-    )
+fn kept_folded(device: &Device, [m, n, k]: [usize; 3]) -> zellige::Result<()> {
+    let (a, b) = (device.zeros::<Mxfp8, 2>([m, k])?, device.zeros::<Mxfp4, 2>([n, k])?);
+    Matmul::new().run_folded(&a, &FoldedWeights::new(b)?, &mut device.zeros::<bf16, 2>([m, n])?)
 }
 
-pub fn register(suite: &mut Suite) {
-    type Product = fn(&Device, [usize; 3]) -> zellige::Result<()>;
-    let products: [(&str, Product); 6] = [
-        ("fp8_block", product::<Activations, Weights, bf16>),
-        ("fp8_block_to_f32", product::<Activations, Weights, f32>),
-        ("fp8_1x128", product::<Activations, Activations, bf16>),
-        ("bf16", product::<bf16, bf16, bf16>),
-        ("bf16_to_f32", product::<bf16, bf16, f32>),
-        ("f16", product::<f16, f16, f16>),
-    ];
-    for (name, product) in products {
-        for shape @ [m, n, k] in SHAPES {
-            let name = format!("offline::library::matmul_{name}_{m}x{n}x{k}");
-            suite.named_with_ptxas(&name, move || is_flawless(|device| product(device, shape)));
-        }
-    }
-    let converters: [(&str, Launch); 6] = [
-        ("quantize_bf16_1x128", quantizer::<bf16, 1>),
-        ("quantize_bf16_128x128", quantizer::<bf16, 128>),
-        ("quantize_f32_1x128", quantizer::<f32, 1>),
-        ("quantize_f32_128x128", quantizer::<f32, 128>),
-        ("dequantize_1x128", dequantizer::<1>),
-        ("dequantize_128x128", dequantizer::<128>),
-    ];
-    for (name, launch) in converters {
-        suite.named_with_ptxas(&format!("offline::library::{name}"), move || is_flawless(launch));
-    }
+fn with_epilogue<A: StaticFormat, B: StaticFormat>(
+    device: &Device,
+    [m, n, k]: [usize; 3],
+) -> zellige::Result<()> {
+    let (a, b) = (device.zeros::<A, 2>([m, k])?, device.zeros::<B, 2>([n, k])?);
+    let (bias, mut c) = (device.zeros::<f32, 1>([n])?, device.zeros::<bf16, 2>([m, n])?);
+    Matmul::new().bias(&bias).accumulate(true).run(&a, &b, &mut c)
 }
 
-pub fn is_flawless(launch: impl FnOnce(&Device) -> zellige::Result<()>) -> Result<()> {
-    let variant = compile(launch)?;
-    let (ptx, plan) = variant.assembly().zip(variant.plan()).context("nothing was compiled")?;
-    ptxas::assemble(ptx)?.expect_flawless(plan)
+pub fn quantizer<T: Float, F: StaticFormat>(device: &Device) -> zellige::Result<()> {
+    quantize(&device.zeros::<T, 2>(SQUARE)?, &mut device.zeros::<F, 2>(SQUARE)?)
+}
+
+fn column_quantizer<F: StaticFormat>(device: &Device) -> zellige::Result<()> {
+    quantize(&device.zeros::<bf16, 2>(SQUARE)?.t(), &mut device.zeros::<F, 2>(SQUARE)?)
+}
+
+fn blocked_quantizer<F: StaticFormat>(device: &Device) -> zellige::Result<()> {
+    let mut q = BlockedTensor::zeros(device, F::INFO, SQUARE)?;
+    quantize_blocked(&device.zeros::<bf16, 2>(SQUARE)?, &mut q, Rounding::default())
+}
+
+fn blocked_scales(device: &Device) -> zellige::Result<()> {
+    let mut plain = device.zeros::<e8m0, 2>([4096, 128])?;
+    let mut blocked = BlockedScales::zeros(device, plain.shape())?;
+    blocked.copy_from(&plain)?;
+    blocked.copy_to(&mut plain)
+}
+
+fn dequantizer<F: StaticFormat, T: Float>(device: &Device) -> zellige::Result<()> {
+    dequantize(&device.zeros::<F, 2>(SQUARE)?, &mut device.zeros::<T, 2>(SQUARE)?)
 }

@@ -1,6 +1,7 @@
 //! The GPU back end, without a GPU. These tests need the checkout, and the `ptxas` that
 //! `cargo xtask test` installs and names in `ZELLIGE_PTXAS`.
 
+mod examples;
 mod library;
 mod ptxas;
 mod snapshots;
@@ -14,6 +15,7 @@ use crate::suite::Suite;
 type Launch = fn(&Device) -> zellige::Result<()>;
 
 pub fn register(suite: &mut Suite) {
+    examples::register(suite);
     library::register(suite);
     ptxas::register(suite);
     snapshots::register(suite);

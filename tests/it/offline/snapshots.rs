@@ -15,9 +15,9 @@ pub fn register(suite: &mut Suite) {
         ("matmul_fp8", blockwise_gemm),
         ("matmul_bf16", |device| product::<bf16, bf16, bf16>(device, [4096; 3])),
         ("matmul_unaligned", |device| {
-            product::<Fp8<1, 128>, Fp8<128, 128>, f32>(device, [5, 7, 103])
+            product::<Fp8<1, 128>, Fp8<128, 128>, f32>(device, [206, 255, 103])
         }),
-        ("quantize", quantizer::<bf16, 128>),
+        ("quantize", quantizer::<bf16, Fp8<128, 128>>),
     ];
     for &(name, launch) in kernels {
         suite.named(&format!("offline::snapshots::{name}"), move || check(name, launch));

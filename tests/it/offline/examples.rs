@@ -1,0 +1,63 @@
+//! The examples are plain loops, and must get the fast paths all the same.
+
+use anyhow::{Context, Result, ensure};
+use zellige::prelude::*;
+
+use super::library::{Activations, Weights};
+use super::{Launch, compile, ptxas};
+use crate::examples::{bias_gelu, gated_pair, grouped_gemm, online_softmax};
+use crate::suite::Suite;
+
+const SQUARE: [usize; 2] = [4096; 2];
+
+pub fn register(suite: &mut Suite) {
+    let examples: [(&str, Launch, &[&str]); 6] = [
+        ("bias_gelu_fp8", linear::<Activations, Weights>, &["a", "b"]),
+        ("bias_gelu_bf16", linear::<bf16, bf16>, &["a", "b"]),
+        ("gated_pair_fp8", gated::<Activations, Weights>, &["x", "w1", "w2"]),
+        ("gated_pair_bf16", gated::<bf16, bf16>, &["x", "w1", "w2"]),
+        ("grouped_gemm", grouped, &["a", "b"]),
+        ("online_softmax", attention, &["q", "k", "v"]),
+    ];
+    for (name, launch, operands) in examples {
+        let name = format!("offline::examples::{name}");
+        suite.named_with_ptxas(&name, move || is_fast(launch, operands));
+    }
+}
+
+fn is_fast(launch: Launch, operands: &[&str]) -> Result<()> {
+    let variant = compile(launch)?;
+    let (ptx, plan) = variant.assembly().zip(variant.plan()).context("nothing was compiled")?;
+    let report = plan.to_string();
+    let loads = operands.iter().map(|name| (format!("load {name} "), ": TMA "));
+    for (what, way) in loads.chain([("dot ".to_owned(), ": wgmma.")]) {
+        let lines: Vec<_> = report.lines().filter(|l| l.trim_start().starts_with(&what)).collect();
+        let all_do = !lines.is_empty() && lines.iter().all(|line| line.contains(way));
+        ensure!(all_do, "expected {way:?} for each {what:?}:\n{plan}");
+    }
+    ptxas::assemble(ptx)?.expect_flawless(plan)
+}
+
+fn linear<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
+    let (a, b) = (device.zeros::<A, 2>(SQUARE)?, device.zeros::<B, 2>(SQUARE)?);
+    let (bias, mut c) = (device.zeros([SQUARE[1]])?, device.zeros(SQUARE)?);
+    bias_gelu::kernel::linear_gelu(&a, &b, &bias, &mut c, zellige_kernels::tiling_for(&a, &b))
+}
+
+fn gated<X: StaticFormat, W: StaticFormat>(device: &Device) -> zellige::Result<()> {
+    let (x, w) = (device.zeros::<X, 2>(SQUARE)?, device.zeros::<W, 2>(SQUARE)?);
+    // Two sums share the registers of one.
+    let t = Tiling { n: 128, ..zellige_kernels::tiling_for(&x, &w) };
+    gated_pair::kernel::gated_pair(&x, &w, &w, &mut device.zeros(SQUARE)?, t)
+}
+
+fn grouped(device: &Device) -> zellige::Result<()> {
+    let (a, b) = (device.zeros::<bf16, 2>(SQUARE)?, device.zeros([8, SQUARE[0], SQUARE[1]])?);
+    let t = Tiling { m: 128, n: 128, k: 64 };
+    grouped_gemm::grouped_gemm(&a, &b, &device.zeros([8])?, &mut device.zeros(SQUARE)?, t)
+}
+
+fn attention(device: &Device) -> zellige::Result<()> {
+    let x = device.zeros::<bf16, 4>([2, 16, 4096, 128])?;
+    online_softmax::causal_attention(&x, &x, &x, &mut device.zeros(x.shape())?, [128, 128])
+}
