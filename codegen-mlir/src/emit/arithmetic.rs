@@ -4,7 +4,7 @@
 //! and the IR does no arithmetic on any of them.
 
 use melior::ir::Type;
-use zellige_dsl::ir::{BinaryOp, Op, Predicate, UnaryOp};
+use zellige_dsl::ir::{self, BinaryOp, Op, Predicate, UnaryOp, Value};
 use zellige_dsl::number::DType;
 
 use super::Emitter;
@@ -33,6 +33,17 @@ impl<'c> Emitter<'c, '_> {
     pub(super) fn elementwise(&self, op: &Op, dtype: DType, operands: &[Ssa<'c>]) -> Ssa<'c> {
         match (op, operands) {
             (&Op::Unary(op, _), &[x]) => self.unary(op, dtype, x),
+            (&Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), left, right), &[x, y])
+                if self.divides_indices(left, right) =>
+            {
+                let by_zero = y.equals(0);
+                let [quotient, rest] = x.div_rem(by_zero.select(y.like(1), y));
+                if op == BinaryOp::Div {
+                    by_zero.select(x.like(0), quotient)
+                } else {
+                    by_zero.select(x, rest)
+                }
+            }
             (&Op::Binary(op, ..), &[x, y]) => self.binary(op, dtype, x, y),
             (&Op::Compare(op, left, _), &[x, y]) => compare(op, self.kernel.ty(left).dtype, x, y),
             (Op::Select { .. }, &[condition, if_true, if_false]) => {
@@ -41,6 +52,14 @@ impl<'c> Emitter<'c, '_> {
             (Op::Bitcast(_), &[x]) => x.bitcast(self.register_type(dtype)),
             _ => unreachable!("{op:?} is not elementwise"),
         }
+    }
+
+    /// Whether these are scalar indices that cannot be negative, and the divisor is not a constant.
+    fn divides_indices(&self, dividend: Value, divisor: Value) -> bool {
+        let is_count = |x: Value| {
+            *self.kernel.ty(x) == ir::Type::INDEX && self.kernel.facts(x).is_non_negative()
+        };
+        is_count(dividend) && is_count(divisor) && self.kernel.constant(divisor).is_none()
     }
 
     fn unary(&self, op: UnaryOp, dtype: DType, x: Ssa<'c>) -> Ssa<'c> {

@@ -15,6 +15,7 @@ impl<'c> Emitter<'c, '_> {
     pub(super) fn cast_pair(&self, from: DType, to: DType, pair: Pair<'c>) -> Pair<'c> {
         match (from, to) {
             (DType::E2M1, DType::BF16) => self.e2m1_to_bf16(pair),
+            (DType::E8M0, DType::BF16) => self.e8m0_to_bf16(pair),
             _ if from.is_float() || to.is_float() => self.narrow(to, self.widen(from, pair)),
             (_, DType::Bool) => pair.map(|x| x.compare("ne", 0)),
             _ => pair.map(|x| x.resize(to.bits(), from.is_signed())),
@@ -36,11 +37,7 @@ impl<'c> Emitter<'c, '_> {
                 halves(self.isa.widen_fp8_pair(from, Ssa::join(&pair, b.int_ty(16))), f32)
             }
             DType::E2M1 => self.widen(DType::BF16, self.e2m1_to_bf16(pair)),
-            DType::E8M0 => pair.map(|x| {
-                // The top bit of the fraction makes 2^-127 of the code 0, and NaN of 255.
-                let fraction = (x + 1).below(2).to_bits(32) << (F32_FRACTION_BITS - 1);
-                ((x.to_bits(32) << F32_FRACTION_BITS) | fraction).bitcast(f32)
-            }),
+            DType::E8M0 => self.widen(DType::BF16, self.e8m0_to_bf16(pair)),
             _ => pair.map(|x| {
                 x.convert(if from.is_signed() { "arith.sitofp" } else { "arith.uitofp" }, f32)
             }),
@@ -57,11 +54,24 @@ impl<'c> Emitter<'c, '_> {
                 ty,
             ),
             DType::E4M3 | DType::E5M2 => halves(self.isa.to_fp8_pair(to, pair), ty),
-            DType::E2M1 => pair.map(|x| self.f32_to_e2m1(x)),
+            DType::E2M1 => {
+                let byte = self.isa.to_e2m1_pair(pair);
+                [byte & 0xf, byte >> 4]
+            }
             DType::E8M0 => pair.map(|x| (x.bitcast(b.int_ty(32)) >> F32_FRACTION_BITS).to_bits(8)),
             DType::Bool => pair.map(|x| x.compare_floats("une", b.f32(0.0))),
             _ => pair.map(|x| b.intrinsic(saturating, &[x], ty)),
         }
+    }
+
+    /// A code is the exponent field of its value, except that those of 0 and of infinity stand for
+    /// 2^-127 and NaN. A maximum mends the first; adding the value times zero mends the second.
+    fn e8m0_to_bf16(&self, [low, high]: Pair<'c>) -> Pair<'c> {
+        const LEAST: usize = 0x0040_0040;
+        let (b, ty) = (self.b, self.b.ty("vector<2xbf16>"));
+        let fields = ((low.to_bits(32) | (high.to_bits(32) << 16)) << 7).bitcast(ty);
+        let values = fields.binary("llvm.intr.maxnum", b.i32(LEAST).bitcast(ty));
+        halves(values.fma(b.i32(0).bitcast(ty), values), b.int_ty(16))
     }
 
     /// The three bits of a magnitude, put at the low end of a `bf16`'s exponent and the top of its
@@ -70,23 +80,9 @@ impl<'c> Emitter<'c, '_> {
     fn e2m1_to_bf16(&self, [low, high]: Pair<'c>) -> Pair<'c> {
         const TWO_TO_THE_126: i64 = 0x7e80;
         let (b, byte) = (self.b, (low | (high << 4)).to_bits(32));
-        let magnitudes = (byte * (1 << 6 | 1 << 18)) & 0x01c0_01c0;
-        let signs = (byte * (1 << 12 | 1 << 24)) & 0x8000_8000;
-        let tiny = halves(magnitudes | signs, b.int_ty(16));
+        let on_top = byte * (1 << 12 | 1 << 24);
+        let tiny = halves((on_top & 0x8000_8000) | ((on_top >> 6) & 0x01c0_01c0), b.int_ty(16));
         self.multiply_bf16_pairs(tiny, [b.constant(b.int_ty(16), TWO_TO_THE_126); 2])
-    }
-
-    /// The code is the least of three lines in the magnitude, rounded. Adding 2^23 rounds each to
-    /// nearest even, and leaves it in the low bits.
-    fn f32_to_e2m1(&self, x: Ssa<'c>) -> Ssa<'c> {
-        const ROUNDER: f32 = (1 << F32_FRACTION_BITS) as f32;
-        let (b, magnitude) = (self.b, x.unary("llvm.intr.fabs"));
-        let lines = [(2.0, 0.0), (1.0, 2.0), (0.5, 4.0)]
-            .map(|(slope, start)| magnitude.fma(b.f32(slope), b.f32(ROUNDER + start)));
-        let least =
-            lines.into_iter().fold(b.f32(ROUNDER + 7.0), |x, y| x.binary("arith.minnumf", y));
-        let [least, x] = [least, x].map(|x| x.bitcast(b.int_ty(32)));
-        ((least & 7) | ((x >> 28) & 8)).to_bits(8)
     }
 }
 

@@ -18,6 +18,9 @@ use crate::machine::{Mma, Side};
 use crate::mlir::{Builder, Ssa, Variable};
 use crate::passes::instructions::{Instructions, operands};
 
+/// The instructions whose left operands are computed together.
+const TERMS_PER_RUN: usize = 4;
+
 /// What the dots of a kernel keep between their steps.
 pub(super) struct InFlight<'c> {
     /// These are carried through loops although each chunk overwrites them. An instruction's old
@@ -135,16 +138,26 @@ impl<'c, 'a> Emitter<'c, 'a> {
             None => vec![self.b.poison(self.register_type(DType::F32)); mma.sum.registers()],
         };
         let depth = self.kernel.ty(dot.a).shape[1];
-        let chunks: Vec<_> =
-            corners(mma).map(|corner| (corner, self.terms(dot, mma, corner, 0..depth))).collect();
-        self.isa.begin_group();
-        for (corner, terms) in chunks {
-            let registers = fragment_registers(&mma.sum, &mma.sum_fragment, corner);
-            let old: Vec<_> = registers.iter().map(|&register| sum[register]).collect();
-            let new = self.isa.multiply(mma, self.warp, &terms, &old, dot.sum.is_some());
-            registers.into_iter().zip(new).for_each(|(register, element)| sum[register] = element);
+        // A left operand in registers is computed in runs, each while the one before is multiplied.
+        let is_shared = self.decisions.layouts.shared(dot.a).is_some();
+        let run = if is_shared { depth } else { TERMS_PER_RUN * mma.shape[2] };
+        for k in (0..depth).step_by(run) {
+            let depths = k..depth.min(k + run);
+            let chunks: Vec<_> =
+                corners(mma).map(|at| (at, self.terms(dot, mma, at, depths.clone()))).collect();
+            self.isa.begin_group();
+            for (corner, terms) in chunks {
+                let registers = fragment_registers(&mma.sum, &mma.sum_fragment, corner);
+                let old: Vec<_> = registers.iter().map(|&register| sum[register]).collect();
+                let new =
+                    self.isa.multiply(mma, self.warp, &terms, &old, k > 0 || dot.sum.is_some());
+                registers
+                    .into_iter()
+                    .zip(new)
+                    .for_each(|(register, element)| sum[register] = element);
+            }
+            self.isa.commit_group();
         }
-        self.isa.commit_group();
         self.define(result, sum);
     }
 

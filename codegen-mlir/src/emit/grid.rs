@@ -92,7 +92,7 @@ impl<'c> Emitter<'c, '_> {
 fn row_major<'c>(mut step: Ssa<'c>, counts: &[Ssa<'c>]) -> Vec<Ssa<'c>> {
     let mut indices = vec![step; counts.len()];
     for axis in (1..counts.len()).rev() {
-        (indices[axis], step) = (step % counts[axis], step / counts[axis]);
+        [step, indices[axis]] = step.div_rem(counts[axis]);
     }
     indices[0] = step;
     indices
@@ -103,8 +103,9 @@ fn in_bands<'c>(step: Ssa<'c>, counts: &[Ssa<'c>], band: usize) -> Vec<Ssa<'c>> 
     let (outer, &[rows, columns]) = counts.split_last_chunk().expect("a band spans two axes");
     let mut indices = row_major(step, &[outer, &[rows * columns]].concat());
     let step = indices.remove(outer.len());
-    let first_row = step / (columns * band) * band;
+    let first_row = step.div_rem(columns * band)[0] * band;
     let (height, within) = ((rows - first_row).signed_min(band), step - first_row * columns);
-    indices.extend([first_row + within % height, within / height]);
+    let [column, row] = within.div_rem(height);
+    indices.extend([first_row + row, column]);
     indices
 }

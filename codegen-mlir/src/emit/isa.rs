@@ -79,7 +79,10 @@ pub trait Numbers<'c> {
     /// Two `f32` as the 16 bits of two saturated 8-bit floats, the first one lowest.
     fn to_fp8_pair(&self, dtype: DType, pair: [Ssa<'c>; 2]) -> Ssa<'c>;
 
-    /// The inverse, as a vector of two `f32`.
+    /// Two `f32` as the byte of two saturated `e2m1`, the first one lowest.
+    fn to_e2m1_pair(&self, pair: [Ssa<'c>; 2]) -> Ssa<'c>;
+
+    /// The inverse of [`Self::to_fp8_pair`], as a vector of two `f32`.
     fn widen_fp8_pair(&self, dtype: DType, bits: Ssa<'c>) -> Ssa<'c>;
 }
 
@@ -109,6 +112,9 @@ pub trait Copies<'c> {
 
     /// Waits until the barrier's phase is no longer `phase`.
     fn wait(&self, barrier: Ssa<'c>, phase: Ssa<'c>);
+
+    /// Whether [`Self::wait`] would return at once.
+    fn has_flipped(&self, barrier: Ssa<'c>, phase: Ssa<'c>) -> Ssa<'c>;
 
     /// Arrives at the barrier: in this block, or in the given one of the cluster.
     fn arrive(&self, barrier: Ssa<'c>, block: Option<Ssa<'c>>);

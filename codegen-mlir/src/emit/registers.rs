@@ -18,6 +18,10 @@ use crate::mlir::Ssa;
 /// The longest chain of postponed tiles, which bounds the recursion of [`Emitter::element`].
 const MAX_POSTPONED_DEPTH: usize = 32;
 
+fn is_postponable(op: &Op) -> bool {
+    op.is_elementwise() || matches!(op, Op::Permute { .. })
+}
+
 pub(super) struct Postponed(HashMap<Value, usize>);
 
 impl Postponed {
@@ -28,15 +32,17 @@ impl Postponed {
         for &inst in &insts {
             let op = &kernel[inst].op;
             let is_piecewise =
-                op.is_elementwise() || matches!(op, Op::Store { .. } | Op::Pack { .. });
+                is_postponable(op) || matches!(op, Op::Store { .. } | Op::Pack { .. });
+
+            let in_pieces = |x: Value| is_piecewise || matches!(op, Op::Dot(dot) if dot.a == x);
             let is_near = |x: Value| {
                 kernel.defining_inst(x).map(|i| nesting.home(i)) == Some(nesting.home(inst))
             };
             needed_whole
-                .extend(reads(kernel, inst).into_iter().filter(|&x| !is_piecewise || !is_near(x)));
+                .extend(reads(kernel, inst).into_iter().filter(|&x| !in_pieces(x) || !is_near(x)));
         }
         let mut depths = HashMap::new();
-        for inst in insts.into_iter().filter(|&inst| kernel[inst].op.is_elementwise()) {
+        for inst in insts.into_iter().filter(|&inst| is_postponable(&kernel[inst].op)) {
             let (value, operands) = (kernel.result(inst), kernel[inst].op.operands());
             let depth =
                 operands.iter().filter_map(|x| depths.get(x)).max().map_or(0, |depth| depth + 1);
@@ -71,11 +77,6 @@ impl<'c> Emitter<'c, '_> {
             }
             Op::Broadcast(x) => self.rearrange(x, layout, |offset| {
                 kernel.ty(x).shape.iter().zip(offset).map(|(&extent, &i)| i % extent).collect()
-            }),
-            Op::Permute { tile, ref order } => self.rearrange(tile, layout, |offset| {
-                let mut source = offset.to_vec();
-                order.iter().zip(offset).for_each(|(&axis, &i)| source[axis] = i);
-                source
             }),
             Op::Unpack { tile, axis } => {
                 let bytes =
@@ -131,6 +132,12 @@ impl<'c> Emitter<'c, '_> {
             kernel.defining_op(value).expect("only results are postponed"),
             kernel.ty(value).dtype,
         );
+        if let Op::Permute { tile, ref order } = *op {
+            let offset = self.layout(value).offset_of(register);
+            let mut source = offset.clone();
+            order.iter().zip(offset).for_each(|(&axis, i)| source[axis] = i);
+            return self.element(tile, self.layout(tile).register_at(&source));
+        }
         // Hardware converts and multiplies narrow floats two at a time.
         let in_pairs = matches!((op, dtype), (Op::Cast(_), _) | (Op::Binary(..), DType::BF16));
         if !in_pairs {

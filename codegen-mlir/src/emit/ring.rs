@@ -20,6 +20,8 @@ pub(super) struct Cursor<'c> {
     lap: Variable<'c>,
     /// A stage that is passed but not yet released, or [`NO_STAGE`].
     kept: Variable<'c>,
+    /// Whether the stage is already known to be full.
+    is_full: Variable<'c>,
 }
 
 const NO_STAGE: usize = u32::MAX as usize;
@@ -43,7 +45,12 @@ impl<'c> Emitter<'c, '_> {
 
     pub(super) fn start_rings(&mut self) {
         let variable = |initial| self.b.variable(self.b.i32(initial));
-        let cursor = |_| Cursor { stage: variable(0), lap: variable(0), kept: variable(NO_STAGE) };
+        let cursor = |_| Cursor {
+            stage: variable(0),
+            lap: variable(0),
+            kept: variable(NO_STAGE),
+            is_full: self.b.variable(self.b.bool(false)),
+        };
         self.cursors = self.decisions.rings.rings.iter().map(cursor).collect();
     }
 
@@ -92,6 +99,8 @@ impl<'c> Emitter<'c, '_> {
         }
         if ring.copying_lanes > 0 {
             b.when(self.lane.below(ring.copying_lanes), || self.isa.arrive_after_copies(full));
+            // Lanes that ran on to the next wait would hold up those that copy.
+            self.isa.sync_warp();
         }
         self.advance(batch.ring);
     }
@@ -117,9 +126,14 @@ impl<'c> Emitter<'c, '_> {
         });
     }
 
+    fn full_barrier(&self, ring: usize) -> Ssa<'c> {
+        item(self.decisions.allocation.rings[ring].full, self.cursors[ring].stage.get())
+    }
+
     pub(super) fn acquire(&self, ring: usize) {
-        let Cursor { stage, lap, .. } = self.cursors[ring];
-        self.isa.wait(item(self.decisions.allocation.rings[ring].full, stage.get()), lap.get());
+        let Cursor { lap, is_full, .. } = self.cursors[ring];
+        self.b.when(is_full.get().equals(0), || self.isa.wait(self.full_barrier(ring), lap.get()));
+        is_full.set(self.b.bool(false));
     }
 
     /// Defines `tile` from its slot of the acquired stage.
@@ -149,6 +163,9 @@ impl<'c> Emitter<'c, '_> {
     pub(super) fn release(&self, ring: usize) {
         self.free(ring, self.cursors[ring].stage.get(), self.b.bool(true));
         self.advance(ring);
+        // Asking now hides the question's latency behind the arithmetic that follows.
+        let Cursor { lap, is_full, .. } = self.cursors[ring];
+        is_full.set(self.isa.has_flipped(self.full_barrier(ring), lap.get()));
     }
 
     pub(super) fn release_kept(&self, ring: usize) {

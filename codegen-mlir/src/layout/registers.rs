@@ -20,7 +20,7 @@
 
 use std::fmt;
 
-use super::{coordinates, flatten, row_major_strides};
+use super::{flatten, row_major_strides, unflatten};
 
 /// The threads that hold a tile together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,10 +141,15 @@ impl Layout {
         self.offsets.iter().map(Vec::len).product()
     }
 
-    /// The offset of each register from its thread's origin.
+    /// The offset of `register` from its thread's origin.
+    pub fn offset_of(&self, register: usize) -> Vec<usize> {
+        let index = unflatten(register, &self.register_shape());
+        index.iter().zip(&self.offsets).map(|(&i, along)| along[i]).collect()
+    }
+
+    /// The offset of each register.
     pub fn offsets(&self) -> impl Iterator<Item = Vec<usize>> {
-        coordinates(&self.register_shape())
-            .map(|index| index.iter().zip(&self.offsets).map(|(&i, along)| along[i]).collect())
+        (0..self.registers()).map(|register| self.offset_of(register))
     }
 
     /// The register at `offset`, which must be one of [`Self::offsets`].

@@ -338,7 +338,7 @@ impl<'c> Builder<'c> {
         let op = self.op("scf.for").operands(&range).operands(state).region(region);
         // Unrolling is the schedule's decision. LLVM's would cost registers and compile time.
         let rolled = "#llvm.loop_annotation<unroll = <disable = true>>";
-        op.attribute("llvm.loop_annotation", rolled).results(&types[1..])
+        op.attribute("loop_annotation", rolled).results(&types[1..])
     }
 
     /// A loop without a state.

@@ -155,6 +155,26 @@ impl<'c> Ssa<'c> {
         self.resize(bits, false)
     }
 
+    /// The quotient and remainder of two unsigned `i64`, of which `divisor` is positive.
+    ///
+    /// Indices nearly always fit 32 bits. The assembler's routine for the rest is slow to compile,
+    /// and hides from it that all lanes agree on the result, so this divides bit by bit instead.
+    pub fn div_rem(self, divisor: Self) -> [Self; 2] {
+        let b = self.builder;
+        let quotient = b.branch(((self | divisor) >> 32).equals(0), |is_short| {
+            if is_short {
+                return vec![(self.to_bits(32) / divisor.to_bits(32)).to_bits(64)];
+            }
+            let state = b.fold([b.i32(0), b.i32(64), b.i32(1)], &[self, b.i64(0)], |_, state| {
+                let rest = (state[1] << 1) | (state[0] >> 63);
+                let goes = rest.compare("uge", divisor);
+                vec![(state[0] << 1) | goes.to_bits(64), goes.select(rest - divisor, rest)]
+            });
+            vec![state[0]]
+        })[0];
+        [quotient, self - quotient * divisor]
+    }
+
     /// The vector of `elements`, which is not empty.
     pub fn vector(elements: &[Self]) -> Self {
         let builder = elements[0].builder;

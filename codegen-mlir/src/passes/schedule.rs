@@ -14,10 +14,6 @@ use super::layouts::Layouts;
 use super::rings::{Batch, Rings};
 use crate::analysis::{Liveness, Nesting, reads, use_counts};
 
-/// Unrolling a loop that promotes its sums lets one step's promotion overlap the next one's set-up.
-/// Going on to 4 gains under 1%, and doubles the time to compile.
-const PROMOTING_UNROLL: usize = 2;
-
 /// The outcome of this pass.
 pub struct Schedule {
     pub producer: Option<Program>,
@@ -235,25 +231,11 @@ impl Pass<'_> {
         [Step::Await { pending: 0 }].into_iter().chain(releases).chain(collects).collect()
     }
 
+    /// Only a hint unrolls: by 2, an fp8 loop gains under 1%, and takes twice as long to compile.
     fn unroll(&self, inst: Inst) -> Option<usize> {
         let Op::For { body, .. } = self.kernel[inst].op else { return None };
         self.rings.batches_in(body).next()?;
-        let promotes = |inner: &Inst| {
-            self.instructions.mma(*inner).is_some_and(|m| m.promotion_depth.is_some())
-        };
-        // Tile arithmetic beside the dots makes a body long enough as it is.
-        let only_moves = |inner: &Inst| {
-            let is_scalar =
-                self.kernel[*inner].results.iter().all(|&x| self.kernel.ty(x).is_scalar());
-            self.is_prefetch(*inner) || is_scalar && self.kernel[*inner].op.blocks().is_empty()
-        };
-        let is_short =
-            self.kernel[body].insts.iter().all(|inner| promotes(inner) || only_moves(inner));
-        self.kernel
-            .hints
-            .unroll
-            .or(is_short.then_some(PROMOTING_UNROLL))
-            .filter(|&factor| factor > 1)
+        self.kernel.hints.unroll.filter(|&factor| factor > 1)
     }
 
     /// Whether another thread may earlier, in the same grid step, have touched what `inst` touches,

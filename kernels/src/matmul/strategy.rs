@@ -182,8 +182,8 @@ impl Problem {
     /// The short and the long side of a tile that streams an operand of `length` rows, and its depth.
     fn short_tiling(&self, length: usize, streamed: FormatInfo) -> ([usize; 2], usize) {
         let short = self.shorter_side().next_power_of_two().max(8);
-        // With two warpgroups, one widens its codes while the other multiplies.
-        let is_wide = (needs_widening(streamed) && length > 64) || length >= 128 * MULTIPROCESSORS;
+        // Narrow tiles spare a split of K, whose second launch costs more than wide ones gain.
+        let is_wide = length >= 128 * MULTIPROCESSORS;
         // Long steps keep many bytes in flight, but only 16 scales a row can be fetched ahead.
         let depth = match streamed {
             _ if short > SKINNY => self.depth(),
@@ -271,9 +271,9 @@ mod tests {
         assert_eq!(fp8(decoding(128)), ([128, 64, 128], 1));
         assert_eq!(fp8([16, 1024, 16384]), ([16, 64, 256], 8));
         assert_eq!(fp8([1, 65536, 4096]), ([8, 128, 256], 1));
-        assert_eq!(schedule::<bf16, Mxfp4>(decoding(16)), ([16, 128, 512], 2));
-        assert_eq!(schedule::<bf16, Mxfp4>([1, 2880, 2880]), ([8, 128, 512], 3));
-        assert_eq!(schedule::<Mxfp4, bf16>([7168, 16, 16384]), ([128, 16, 512], 2));
-        assert_eq!(schedule::<bf16, Nvfp4>(decoding(1)).0, [8, 128, 256]);
+        assert_eq!(schedule::<bf16, Mxfp4>(decoding(16)), ([16, 64, 512], 1));
+        assert_eq!(schedule::<bf16, Mxfp4>([1, 2880, 2880]), ([8, 64, 512], 2));
+        assert_eq!(schedule::<Mxfp4, bf16>([7168, 16, 16384]), ([64, 16, 512], 1));
+        assert_eq!(schedule::<bf16, Nvfp4>(decoding(1)).0, [8, 64, 256]);
     }
 }

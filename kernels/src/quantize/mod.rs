@@ -37,8 +37,11 @@ pub fn quantize_with<T: Format, F: Format, const R: usize>(
     q: &mut Tensor<F, R>,
     rounding: Rounding,
 ) -> Result<()> {
-    let (tile, hints) = (tiles::for_quantizing(x, q), Hints { band: Some(1), ..Hints::default() });
-    quantize_pinned(x, q, rounding, tile, hints)
+    let tile = tiles::for_quantizing(x, q);
+    // A tile that is transposed costs a barrier, which 64 values a thread pay off better than 32.
+    let turns = tiles::is_column_major(x) != tiles::is_column_major(q);
+    let warps = turns.then(|| (tile[0] * tile[1] / (64 * 32)).clamp(1, 16));
+    quantize_pinned(x, q, rounding, tile, Hints { warps, band: Some(1), ..Hints::default() })
 }
 
 /// [`quantize_with`], with the sides of a tile and the compiler's hints pinned.

@@ -32,17 +32,16 @@ pub(super) fn is_column_major<F: Format, const R: usize>(tensor: &Tensor<F, R>) 
     tensor.contiguous_axis().is_some_and(|axis| axis + 2 == R)
 }
 
-/// A tile whose runs in memory have 128 bytes or more, both in the values `x` and in the codes `q`.
+/// A tile whose runs in memory have 64 bytes or more, both in the values `x` and in the codes `q`.
 pub(super) fn for_copying<T: Format, F: Format, const R: usize>(
     x: &Tensor<T, R>,
     q: &Tensor<F, R>,
 ) -> [usize; 2] {
-    let run_of_codes = if q.format().is_packed() { 256 } else { 128 };
     match [is_column_major(x), is_column_major(q)] {
-        [false, false] => [32, 256],
-        [true, true] => [256, 32],
-        [true, false] => [64, run_of_codes],
-        [false, true] => [run_of_codes, 64],
+        [false, false] => [16, 256],
+        [true, true] => [256, 16],
+        [true, false] => [64, 128],
+        [false, true] => [128, 64],
     }
 }
 

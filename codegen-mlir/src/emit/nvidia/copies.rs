@@ -40,6 +40,12 @@ impl<'c> Copies<'c> for Nvidia<'c> {
         self.b.assembly(text, "r,r,~{memory}", &[self.shared_address(barrier), phase], &[], false);
     }
 
+    fn has_flipped(&self, barrier: Ssa<'c>, phase: Ssa<'c>) -> Ssa<'c> {
+        let text = "mbarrier.test_wait.parity.shared::cta.b64 $0, [$1], $2;";
+        let operands = [self.shared_address(barrier), phase];
+        self.b.assembly(text, "=b,r,r,~{memory}", &operands, &[self.b.int_ty(1)], false)[0]
+    }
+
     fn arrive(&self, barrier: Ssa<'c>, block: Option<Ssa<'c>>) {
         let local = self.pointer(barrier);
         let remote = |block| {

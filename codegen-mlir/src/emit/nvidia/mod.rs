@@ -139,6 +139,27 @@ impl<'c> Numbers<'c> for Nvidia<'c> {
         self.b.intrinsic(&format!("llvm.nvvm.ff.to.{dtype}x2.rn"), &[high, low], self.b.int_ty(16))
     }
 
+    // Hopper has no such conversion. The code of x is the least of 2x, x + 2, and x/2 + 4 held
+    // between 6 and 7, rounded. Computed in units of the least subnormal, each is rounded to nearest
+    // even and left in the low bits, and the sign comes along in the top one.
+    fn to_e2m1_pair(&self, pair: [Ssa<'c>; 2]) -> Ssa<'c> {
+        const CODE: &str = "{ .reg .f32 size, low, middle, high; \
+            abs.f32 size, $1; \
+            mul.rn.f32 low, $1, 0f00000002; \
+            fma.rn.f32 middle, size, 0f00000001, 0f00000002; \
+            fma.rn.sat.f32 high, size, 0f3F000000, 0fC0000000; \
+            fma.rn.f32 high, high, 0f00000001, 0f00000006; \
+            min.f32 high, middle, high; \
+            min.xorsign.abs.f32 $0, low, high; }";
+        let code = |x: Ssa<'c>| self.b.assembly(CODE, "=f,f", &[x], &[x.ty()], true)[0];
+        let [low, high] = pair.map(|x| code(x).bitcast(self.b.int_ty(32)));
+        // LLVM would do the sums in 16 bits, where the shifts cannot join them.
+        let join = "{ .reg .b32 part; mad.lo.u32 $0, $2, 16, $1; \
+            shr.u32 part, $1, 28; add.u32 $0, $0, part; \
+            shr.u32 part, $2, 24; add.u32 $0, $0, part; }";
+        self.b.assembly(join, "=&r,r,r", &[low, high], &[low.ty()], true)[0].to_bits(8)
+    }
+
     fn widen_fp8_pair(&self, dtype: DType, bits: Ssa<'c>) -> Ssa<'c> {
         let name = format!("llvm.nvvm.{dtype}x2.to.f16x2.rn");
         let halves = self.b.intrinsic(&name, &[bits], self.b.ty("vector<2xf16>"));
