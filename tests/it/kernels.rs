@@ -18,6 +18,8 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(steps_are_skipped_and_cut_short);
     suite.on_each_device(one_operand_stays_while_the_other_streams);
     suite.on_each_device(an_operand_is_carried_to_the_next_step);
+    suite.on_each_device(a_pair_shares_a_tile_of_three_rows);
+    suite.on_each_device(unrolled_steps_take_turns_in_a_ring);
 }
 
 const BATCH: usize = 50;
@@ -217,4 +219,64 @@ fn an_operand_is_carried_to_the_next_step(device: &Device) -> Result<()> {
     let mut c = poisoned(device, [BATCH, M, N])?;
     look_ahead(&operands.a, &operands.b, &mut c)?;
     expect(&c, |at| operands.product(at, 0..4))
+}
+
+/// A low-rank update. Both blocks of a pair need the same `v`, whose rows they cannot halve.
+fn a_pair_shares_a_tile_of_three_rows(device: &Device) -> Result<()> {
+    #[kernel]
+    fn low_rank(
+        a: &Tensor<bf16, 3>,
+        b: &Tensor<bf16, 2>,
+        u: &Tensor<bf16, 2>,
+        v: &Tensor<bf16, 2>,
+        c: &mut Tensor<f32, 3>,
+    ) {
+        hint(Hints { pairs: Some(true), ..Hints::default() });
+        for [batch, row, col] in grid(c.dims(), [1, 128, 128]) {
+            let mut sum = Tile::zeros([128, 128]);
+            for k in (0..b.dim(1)).step_by(64) {
+                let rows = a.at(batch).load([row, k], [128, 64]);
+                sum += dot(rows, b.load([col, k], [128, 64]).t());
+            }
+            sum += dot(u.load((row, 0), [128, 3]), v.load((0, col), [3, 128]));
+            c.at_mut(batch).store([row, col], sum);
+        }
+    }
+    let operands = Operands::new(device)?;
+    let (u, v) = (tabulate(device, [M, 3], noise)?, tabulate(device, [3, N], noise)?);
+    let mut c = poisoned(device, [BATCH, M, N])?;
+    low_rank(&operands.a, &operands.b, &u, &v, &mut c)?;
+    let update = |i, j| (0..3).map(|r| noise([i, r]) * noise([r, j])).sum::<f32>();
+    expect(&c, |at @ [_, i, j]| operands.product(at, 0..4) + update(i, j))
+}
+
+/// The tiles of eight large steps do not fit in shared memory at once.
+fn unrolled_steps_take_turns_in_a_ring(device: &Device) -> Result<()> {
+    #[kernel]
+    fn unrolled(
+        a: &Tensor<bf16, 3>,
+        b: &Tensor<bf16, 2>,
+        c: &mut Tensor<f32, 3>,
+        side: usize,
+        steps: usize,
+    ) {
+        for [batch, row, col] in grid(c.dims(), [1, side, side]) {
+            let mut sum = Tile::zeros([side, side]);
+            for start in (0..b.dim(1)).step_by(64 * steps) {
+                for step in unroll(0..steps) {
+                    let k = start + 64 * step;
+                    let rows = a.at(batch).load([row, k], [side, 64]);
+                    sum += dot(rows, b.load([col, k], [side, 64]).t());
+                }
+            }
+            c.at_mut(batch).store([row, col], sum);
+        }
+    }
+    let operands = Operands::new(device)?;
+    for (side, steps) in [(64, 2), (128, 8)] {
+        let mut c = poisoned(device, [BATCH, M, N])?;
+        unrolled(&operands.a, &operands.b, &mut c, side, steps)?;
+        expect(&c, |at| operands.product(at, 0..4))?;
+    }
+    Ok(())
 }

@@ -46,7 +46,7 @@ impl Decisions {
 
         let wants_pairs = kernel.hints.pairs.unwrap_or(options.pairs);
         let transfers = transfers::choose(&kernel, machine, &instructions, &layouts, wants_pairs);
-        let rings = rings::form(&kernel, &transfers, machine.lanes());
+        let rings = rings::form(&kernel, &layouts, &transfers, machine.lanes());
         let allocation = allocate::allocate(&kernel, machine, &layouts, &transfers, &rings)?;
         let schedule = schedule::schedule(&kernel, &instructions, &layouts, &rings, &allocation);
         Ok(Self { target, kernel, instructions, layouts, transfers, rings, allocation, schedule })

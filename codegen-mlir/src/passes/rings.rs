@@ -1,16 +1,18 @@
 //! Groups prefetched loads into batches, and gives each batch a ring of stages to arrive in.
 //!
-//! A *batch* is the prefetches of one block that no loop or branch separates. They fill one stage
+//! A *batch* is a run of prefetches in one block. It ends at a loop or branch, and after a dot once
+//! nothing more reads it, so each step of an unrolled loop has its own. Its loads fill one stage
 //! together, and are waited for together. Producer and consumers meet the batches in the same
 //! order, and a stage is released before its ring is entered again, so neither can wait for ever.
 //!
 //! A ring lasts for the whole kernel: the next grid step is fetched while this one finishes.
 //! Batches of one form share a ring unless one is held while the other runs.
 
-use zellige_dsl::ir::{Block, Inst, Kernel};
+use zellige_dsl::ir::{Block, Inst, Kernel, Op};
 
+use super::layouts::Layouts;
 use super::transfers::{Engine, Transfers};
-use crate::analysis::Nesting;
+use crate::analysis::{Nesting, reads};
 use crate::layout::SharedLayout;
 
 /// The outcome of this pass.
@@ -38,6 +40,8 @@ pub struct Ring {
 pub struct Batch {
     pub block: Block,
     pub loads: Vec<Inst>,
+    /// The last instruction of the block that needs its stage.
+    pub last_reader: Inst,
     /// An index into [`Rings::rings`].
     pub ring: usize,
 }
@@ -55,32 +59,71 @@ impl Rings {
     }
 }
 
-pub fn form(kernel: &Kernel, transfers: &Transfers, lanes: usize) -> Rings {
+pub fn form(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, lanes: usize) -> Rings {
     let nesting = Nesting::of(kernel);
     let nested = kernel.walk(kernel.body).into_iter().flat_map(|inst| kernel[inst].op.blocks());
     let mut formed = Rings::default();
     for block in [kernel.body].into_iter().chain(nested) {
-        for run in kernel[block].insts.split(|&inst| !kernel[inst].op.blocks().is_empty()) {
-            let loads: Vec<_> =
-                run.iter().copied().filter(|i| transfers.prefetches.contains_key(i)).collect();
-            let Some(&first) = loads.first() else { continue };
-            let form = ring_for(&loads, transfers, lanes, nesting.loops(kernel, first).count());
+        let insts = &kernel[block].insts;
+        for Run { loads, first, last } in runs(kernel, layouts, transfers, insts) {
+            let form = ring_for(&loads, transfers, lanes, nesting.loops(kernel, loads[0]).count());
 
             // Blocks are visited from the outside in, so only an earlier batch can surround this.
-            let around: Vec<_> =
-                nesting.ancestors(first).chain([first]).map(|i| nesting.home(i)).collect();
-            let is_held =
-                |ring| formed.batches.iter().any(|b| b.ring == ring && around.contains(&b.block));
+            let around: Vec<_> = nesting.ancestors(loads[0]).map(|i| nesting.home(i)).collect();
+            let overlaps = |other: &Batch| {
+                around.contains(&other.block) || insts[first..].contains(&other.last_reader)
+            };
+            let is_held = |ring| formed.batches.iter().any(|b| b.ring == ring && overlaps(b));
             let free =
                 (0..formed.rings.len()).find(|&ring| formed.rings[ring] == form && !is_held(ring));
             let ring = free.unwrap_or_else(|| {
                 formed.rings.push(form);
                 formed.rings.len() - 1
             });
-            formed.batches.push(Batch { block, loads, ring });
+            formed.batches.push(Batch { block, loads, last_reader: insts[last], ring });
         }
     }
     formed
+}
+
+/// The loads of a batch, and the places in their block from and to which they need a stage.
+struct Run {
+    loads: Vec<Inst>,
+    first: usize,
+    last: usize,
+}
+
+fn runs(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, insts: &[Inst]) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    // What has come since the last load. Without a dot, the next is likely an operand of the same.
+    let (mut passed_control, mut passed_dot) = (false, false);
+    for (place, &inst) in insts.iter().enumerate() {
+        passed_control |= !kernel[inst].op.blocks().is_empty();
+        passed_dot |= matches!(kernel[inst].op, Op::Dot(_));
+        if !transfers.prefetches.contains_key(&inst) {
+            continue;
+        }
+        let last = place + last_reader(kernel, layouts, &insts[place..]);
+        match runs.last_mut() {
+            Some(run) if !passed_control && (!passed_dot || run.last > place) => {
+                run.loads.push(inst);
+                run.last = run.last.max(last);
+            }
+            _ => runs.push(Run { loads: vec![inst], first: place, last }),
+        }
+        (passed_control, passed_dot) = (false, false);
+    }
+    runs
+}
+
+/// The place of the last of `insts` that reads the slot of the first. A load into registers is its
+/// own last reader.
+fn last_reader(kernel: &Kernel, layouts: &Layouts, insts: &[Inst]) -> usize {
+    let tile = kernel.result(insts[0]);
+    let reads_tile = |&inst: &Inst| {
+        kernel.walk_inst(inst).into_iter().any(|inner| reads(kernel, inner).contains(&tile))
+    };
+    layouts.shared(tile).and_then(|_| insts.iter().rposition(reads_tile)).unwrap_or(0)
 }
 
 fn ring_for(loads: &[Inst], transfers: &Transfers, lanes: usize, loop_depth: usize) -> Ring {

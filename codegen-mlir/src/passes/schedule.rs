@@ -4,7 +4,7 @@
 //! branches. The consumers run everything else. Both walk every grid, so that they agree on which
 //! steps are their block's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use zellige_dsl::ir::{Block, Inst, Kernel, Op, Value};
 
@@ -12,7 +12,7 @@ use super::allocate::Allocation;
 use super::instructions::{Instructions, operands};
 use super::layouts::Layouts;
 use super::rings::{Batch, Rings};
-use crate::analysis::{Liveness, Nesting, reads, use_counts};
+use crate::analysis::{Liveness, Nesting, use_counts};
 
 /// The outcome of this pass.
 pub struct Schedule {
@@ -135,16 +135,14 @@ impl Pass<'_> {
         let overlaps =
             block != self.kernel.body && self.sums_in_flight(self.nesting.owner(block)).is_some();
         let batches = || self.rings.batches_in(block).map(|(_, batch)| batch);
-        let last_readers: Vec<_> =
-            batches().map(|batch| (self.last_reader(batch), batch.ring)).collect();
         let mut steps = Vec::new();
         for &inst in insts {
             steps.extend(
                 batches().filter(|b| b.loads[0] == inst).map(|b| Step::Acquire { ring: b.ring }),
             );
             steps.extend(self.needs_fence(inst).then_some(Step::Fence));
-            let finished = last_readers.iter().filter(|(reader, _)| *reader == inst && !overlaps);
-            let releases = finished.map(|&(_, ring)| Step::Release { ring });
+            let finished = batches().filter(|batch| batch.last_reader == inst && !overlaps);
+            let releases = finished.map(|batch| Step::Release { ring: batch.ring });
             if self.instructions.mma(inst).is_none() {
                 steps.push(Step::Run(inst));
                 steps.extend(self.drain(inst));
@@ -168,20 +166,6 @@ impl Pass<'_> {
         steps
     }
 
-    /// The last instruction of the batch's block that needs its stage.
-    fn last_reader(&self, batch: &Batch) -> Inst {
-        let kernel = self.kernel;
-        let results = batch.loads.iter().map(|&load| kernel.result(load));
-        let in_place: Vec<_> =
-            results.filter(|&tile| self.layouts.shared(tile).is_some()).collect();
-        let reads_stage = |inst: Inst| {
-            batch.loads.contains(&inst) || reads(kernel, inst).iter().any(|x| in_place.contains(x))
-        };
-        let mut insts = kernel[batch.block].insts.iter().copied();
-        let last = insts.rfind(|&inst| kernel.walk_inst(inst).into_iter().any(reads_stage));
-        last.expect("a batch's loads are in its block")
-    }
-
     /// If `inst` is a loop whose dots can run on into its next step, their sums after it. Such dots
     /// add in place, nothing else looks at their sums, and nothing overwrites their operands.
     fn sums_in_flight(&self, inst: Inst) -> Option<Vec<Value>> {
@@ -189,8 +173,12 @@ impl Pass<'_> {
         let Op::For { body, .. } = kernel[inst].op else { return None };
         let insts = &kernel[body].insts;
         let is_straight = insts.iter().all(|&inner| kernel[inner].op.blocks().is_empty());
-        let is_deep = |(_, batch): (usize, &Batch)| self.allocation.rings[batch.ring].stages > 1;
-        if !is_straight || !self.rings.batches_in(body).all(is_deep) {
+        // A ring moves on only when its stage is kept, at the end of the step.
+        let mut entered = HashSet::new();
+        let can_keep = |(_, batch): (usize, &Batch)| {
+            self.allocation.rings[batch.ring].stages > 1 && entered.insert(batch.ring)
+        };
+        if !is_straight || !self.rings.batches_in(body).all(can_keep) {
             return None;
         }
         let stays = |codes: Value| {
