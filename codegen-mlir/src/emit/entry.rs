@@ -6,8 +6,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Module, RegionLike};
 
 use super::isa::{Isa, SHARED_MEMORY};
-use super::{Emitter, dot, registers};
-use crate::analysis::Nesting;
+use super::{Emitter, dot};
 use crate::mlir::{Builder, Failure, Session};
 use crate::passes::Decisions;
 use crate::passes::schedule::Program;
@@ -69,7 +68,7 @@ pub(super) fn param_type(param: &Param) -> &'static str {
 impl<'c, 'a> Emitter<'c, 'a> {
     fn new(b: &'c Builder<'c>, isa: &'a dyn Isa<'c>, decisions: &'a Decisions) -> Self {
         let (kernel, lanes) = (&decisions.kernel, decisions.machine().lanes());
-        let (thread, nesting) = (isa.thread_index(), Nesting::of(kernel));
+        let thread = isa.thread_index();
         Self {
             b,
             isa,
@@ -80,7 +79,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
             lane: thread % lanes,
             warp: isa.uniform(thread / lanes),
             values: HashMap::new(),
-            postponed: registers::Postponed::of(kernel, &nesting),
+            readers: HashMap::new(),
             next_step: b.variable(b.i64(0)),
             may_store: isa.block_index().equals(0),
             cursors: Vec::new(),

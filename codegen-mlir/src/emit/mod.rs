@@ -52,7 +52,8 @@ struct Emitter<'c, 'a> {
     lane: Ssa<'c>,
     warp: Ssa<'c>,
     values: HashMap<Value, Held<'c>>,
-    postponed: registers::Postponed,
+    /// Where the postponed copies from shared memory read.
+    readers: HashMap<Value, shared::Reader<'c, 'a>>,
     /// The block's next step, counted from the start of the next innermost grid.
     next_step: Variable<'c>,
     /// Whether the block stores here: not in a stand-in step, nor beside grids unless it is first.

@@ -1,61 +1,13 @@
-//! Operations that stay inside one thread, computed an element at a time.
-//!
-//! A tile that only feeds such operations and stores is *postponed*: each element is computed when
-//! it is first needed. An epilogue thus runs element by element, with few temporaries, and its
-//! first piece is on its way to memory while the next is computed.
+//! Operations that stay inside one thread, computed an element at a time: at once, or for a
+//! postponed tile when each is first needed.
 
-use std::collections::{HashMap, HashSet};
-
-use zellige_dsl::ir::{Inst, Kernel, Op, Value};
+use zellige_dsl::ir::{Inst, Op, Value};
 use zellige_dsl::number::DType;
 
 use super::{Emitter, Held};
 use crate::Param;
-use crate::analysis::{Nesting, reads};
 use crate::layout::{Digit, Layout};
 use crate::mlir::Ssa;
-
-/// The longest chain of postponed tiles, which bounds the recursion of [`Emitter::element`].
-const MAX_POSTPONED_DEPTH: usize = 32;
-
-fn is_postponable(op: &Op) -> bool {
-    op.is_elementwise() || matches!(op, Op::Permute { .. })
-}
-
-pub(super) struct Postponed(HashMap<Value, usize>);
-
-impl Postponed {
-    pub(super) fn of(kernel: &Kernel, nesting: &Nesting) -> Self {
-        let insts = kernel.walk(kernel.body);
-        // Computed for a reader in another block, an element would not dominate its other uses.
-        let mut needed_whole = HashSet::new();
-        for &inst in &insts {
-            let op = &kernel[inst].op;
-            let is_piecewise =
-                is_postponable(op) || matches!(op, Op::Store { .. } | Op::Pack { .. });
-
-            let in_pieces = |x: Value| is_piecewise || matches!(op, Op::Dot(dot) if dot.a == x);
-            let is_near = |x: Value| {
-                kernel.defining_inst(x).map(|i| nesting.home(i)) == Some(nesting.home(inst))
-            };
-            needed_whole
-                .extend(reads(kernel, inst).into_iter().filter(|&x| !in_pieces(x) || !is_near(x)));
-        }
-        let mut depths = HashMap::new();
-        for inst in insts.into_iter().filter(|&inst| is_postponable(&kernel[inst].op)) {
-            let (value, operands) = (kernel.result(inst), kernel[inst].op.operands());
-            let depth =
-                operands.iter().filter_map(|x| depths.get(x)).max().map_or(0, |depth| depth + 1);
-            if depth < MAX_POSTPONED_DEPTH
-                && !needed_whole.contains(&value)
-                && !kernel.ty(value).is_scalar()
-            {
-                depths.insert(value, depth);
-            }
-        }
-        Self(depths)
-    }
-}
 
 impl<'c> Emitter<'c, '_> {
     pub(super) fn compute(&mut self, inst: Inst) {
@@ -78,13 +30,6 @@ impl<'c> Emitter<'c, '_> {
             Op::Broadcast(x) => self.rearrange(x, layout, |offset| {
                 kernel.ty(x).shape.iter().zip(offset).map(|(&extent, &i)| i % extent).collect()
             }),
-            Op::Unpack { tile, axis } => {
-                let bytes =
-                    self.rearrange(tile, layout, |offset| with(offset, axis, offset[axis] / 2));
-                let nibble =
-                    |(byte, offset): (Ssa<'c>, Vec<usize>)| (byte >> (offset[axis] % 2 * 4)) & 0xf;
-                bytes.into_iter().zip(layout.offsets()).map(nibble).collect()
-            }
             Op::Pack { tile, axis } => {
                 let [low, high] = [0, 1].map(|i| {
                     self.rearrange(tile, layout, |offset| with(offset, axis, 2 * offset[axis] + i))
@@ -93,7 +38,7 @@ impl<'c> Emitter<'c, '_> {
             }
             _ => {
                 self.values.insert(result, Held::Registers(vec![None; layout.registers()]));
-                if self.postponed.0.contains_key(&result) {
+                if self.decisions.postponed.contains(&result) {
                     return;
                 }
                 self.tile(result)
@@ -132,25 +77,46 @@ impl<'c> Emitter<'c, '_> {
             kernel.defining_op(value).expect("only results are postponed"),
             kernel.ty(value).dtype,
         );
-        if let Op::Permute { tile, ref order } = *op {
-            let offset = self.layout(value).offset_of(register);
-            let mut source = offset.clone();
-            order.iter().zip(offset).for_each(|(&axis, i)| source[axis] = i);
-            return self.element(tile, self.layout(tile).register_at(&source));
-        }
-        // Hardware converts and multiplies narrow floats two at a time.
-        let in_pairs = matches!((op, dtype), (Op::Cast(_), _) | (Op::Binary(..), DType::BF16));
-        if !in_pairs {
-            let operands: Vec<_> =
-                op.operands().into_iter().map(|x| self.element(x, register)).collect();
-            let element = self.elementwise(op, dtype, &operands);
-            return *self.registers_mut(value)[register].insert(element);
-        }
-        let pair = self.layout(value).pair_of(register);
+        let layout = self.layout(value);
+        let element = match (op, dtype) {
+            (&Op::Permute { tile, ref order }, _) => {
+                let mut source = vec![0; order.len()];
+                order
+                    .iter()
+                    .zip(layout.offset_of(register))
+                    .for_each(|(&axis, i)| source[axis] = i);
+                self.element(tile, self.layout(tile).register_at(&source))
+            }
+            (&Op::Unpack { tile, axis }, _) => {
+                let offset = layout.offset_of(register);
+                let byte = self.layout(tile).register_at(&with(&offset, axis, offset[axis] / 2));
+                (self.element(tile, byte) >> (offset[axis] % 2 * 4)) & 0xf
+            }
+            (Op::Copy(_), _) => {
+                let mut reader = self.readers.remove(&value).expect("`relocate` left a reader");
+                let element = self.read(&mut reader, &layout.offset_of(register), 1)[0];
+                self.readers.insert(value, reader);
+                element
+            }
+            (Op::Cast(_), _) | (Op::Binary(..), DType::BF16) => {
+                return self.element_of_pair(value, op, register);
+            }
+            _ => {
+                let operands: Vec<_> =
+                    op.operands().into_iter().map(|x| self.element(x, register)).collect();
+                self.elementwise(op, dtype, &operands)
+            }
+        };
+        *self.registers_mut(value)[register].insert(element)
+    }
+
+    /// Hardware converts and multiplies narrow floats two at a time.
+    fn element_of_pair(&mut self, value: Value, op: &Op, register: usize) -> Ssa<'c> {
+        let (kernel, pair) = (self.kernel, self.layout(value).pair_of(register));
         let operands: Vec<_> =
             op.operands().into_iter().map(|x| pair.map(|r| self.element(x, r))).collect();
         let results = match *op {
-            Op::Cast(x) => self.cast_pair(kernel.ty(x).dtype, dtype, operands[0]),
+            Op::Cast(x) => self.cast_pair(kernel.ty(x).dtype, kernel.ty(value).dtype, operands[0]),
             _ => self.multiply_bf16_pairs(operands[0], operands[1]),
         };
         pair.into_iter()

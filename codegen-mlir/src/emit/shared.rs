@@ -38,6 +38,14 @@ impl<'c, 'a> Addresses<'c, 'a> {
     }
 }
 
+/// Reads a thread's elements of `layout` from a shared tile.
+pub(super) struct Reader<'c, 'a> {
+    dtype: DType,
+    layout: &'a Layout,
+    origin: Vec<Ssa<'c>>,
+    addresses: Addresses<'c, 'a>,
+}
+
 /// A thread's vectors of a tile that is in `layout` and in `shared`.
 fn vectors(layout: &Layout, shared: &SharedLayout) -> Vec<(Vec<usize>, Vec<usize>)> {
     let widest = BufferClass::ALIGNMENT / shared.element_bytes();
@@ -100,6 +108,33 @@ impl<'c> Emitter<'c, '_> {
         }
     }
 
+    fn reader<'a>(
+        &self,
+        dtype: DType,
+        layout: &'a Layout,
+        shared: &'a SharedLayout,
+        start: Ssa<'c>,
+    ) -> Reader<'c, 'a> {
+        let origin = self.origin(layout);
+        Reader { dtype, layout, addresses: Addresses::new(shared, start, &origin), origin }
+    }
+
+    /// `count` elements from `offset` on. Padding reads the tile's first instead.
+    pub(super) fn read(
+        &self,
+        reader: &mut Reader<'c, '_>,
+        offset: &[usize],
+        count: usize,
+    ) -> Vec<Ssa<'c>> {
+        let (address, start) = (reader.addresses.at(offset), reader.addresses.start);
+        let inside = is_inside(reader.layout, &reader.origin, offset);
+        self.load_shared(
+            inside.map_or(address, |inside| inside.select(address, start)),
+            reader.dtype,
+            count,
+        )
+    }
+
     pub(super) fn gather(
         &self,
         dtype: DType,
@@ -107,18 +142,14 @@ impl<'c> Emitter<'c, '_> {
         shared: &SharedLayout,
         start: Ssa<'c>,
     ) -> Vec<Ssa<'c>> {
-        let origin = self.origin(layout);
-        let mut addresses = Addresses::new(shared, start, &origin);
+        let mut reader = self.reader(dtype, layout, shared, start);
         let mut tile = vec![start; layout.registers()];
         for (offset, registers) in vectors(layout, shared) {
-            let address = addresses.at(&offset);
-            let address = is_inside(layout, &origin, &offset)
-                .map_or(address, |inside| inside.select(address, start));
-            for (&register, element) in
-                registers.iter().zip(self.load_shared(address, dtype, registers.len()))
-            {
-                tile[register] = element;
-            }
+            let elements = self.read(&mut reader, &offset, registers.len());
+            registers
+                .into_iter()
+                .zip(elements)
+                .for_each(|(register, element)| tile[register] = element);
         }
         tile
     }
@@ -165,6 +196,11 @@ impl<'c> Emitter<'c, '_> {
             return;
         }
         let tile = match layouts.shared(x) {
+            Some(shared) if self.decisions.postponed.contains(&result) => {
+                let reader = self.reader(dtype, self.layout(result), shared, self.shared_start(x));
+                self.readers.insert(result, reader);
+                return self.compute(inst);
+            }
             Some(shared) => self.gather(dtype, self.layout(result), shared, self.shared_start(x)),
             None if exchanged_elements(self.kernel, layouts, inst).is_none() => self.tile(x),
             None => {

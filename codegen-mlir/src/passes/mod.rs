@@ -8,13 +8,16 @@ pub mod instructions;
 pub mod layouts;
 pub mod orient;
 pub mod pairs;
+pub mod postpone;
 pub mod rings;
 pub mod schedule;
 pub mod simplify;
 pub mod transfers;
 pub mod widen;
 
-use zellige_dsl::ir::{Hints, Kernel, KernelError};
+use std::collections::HashSet;
+
+use zellige_dsl::ir::{Hints, Kernel, KernelError, Value};
 
 use crate::machine::Machine;
 use crate::{Options, Target};
@@ -25,6 +28,7 @@ pub struct Decisions {
     pub kernel: Kernel,
     pub instructions: instructions::Instructions,
     pub layouts: layouts::Layouts,
+    pub postponed: HashSet<Value>,
     pub transfers: transfers::Transfers,
     pub rings: rings::Rings,
     pub allocation: allocate::Allocation,
@@ -44,12 +48,23 @@ impl Decisions {
         let layouts = layouts::assign(&mut kernel, machine, &instructions)?;
         kernel.verify()?;
 
+        let postponed = postpone::postponed(&kernel, &layouts);
         let wants_pairs = kernel.hints.pairs.unwrap_or(options.pairs);
         let transfers = transfers::choose(&kernel, machine, &instructions, &layouts, wants_pairs);
-        let rings = rings::form(&kernel, &layouts, &transfers, machine.lanes());
+        let rings = rings::form(&kernel, &layouts, &postponed, &transfers, machine.lanes());
         let allocation = allocate::allocate(&kernel, machine, &layouts, &transfers, &rings)?;
         let schedule = schedule::schedule(&kernel, &instructions, &layouts, &rings, &allocation);
-        Ok(Self { target, kernel, instructions, layouts, transfers, rings, allocation, schedule })
+        Ok(Self {
+            target,
+            kernel,
+            instructions,
+            layouts,
+            postponed,
+            transfers,
+            rings,
+            allocation,
+            schedule,
+        })
     }
 
     pub fn machine(&self) -> &'static dyn Machine {

@@ -8,7 +8,9 @@
 //! A ring lasts for the whole kernel: the next grid step is fetched while this one finishes.
 //! Batches of one form share a ring unless one is held while the other runs.
 
-use zellige_dsl::ir::{Block, Inst, Kernel, Op};
+use std::collections::HashSet;
+
+use zellige_dsl::ir::{Block, Inst, Kernel, Op, Value};
 
 use super::layouts::Layouts;
 use super::transfers::{Engine, Transfers};
@@ -59,13 +61,19 @@ impl Rings {
     }
 }
 
-pub fn form(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, lanes: usize) -> Rings {
+pub fn form(
+    kernel: &Kernel,
+    layouts: &Layouts,
+    postponed: &HashSet<Value>,
+    transfers: &Transfers,
+    lanes: usize,
+) -> Rings {
     let nesting = Nesting::of(kernel);
     let nested = kernel.walk(kernel.body).into_iter().flat_map(|inst| kernel[inst].op.blocks());
     let mut formed = Rings::default();
     for block in [kernel.body].into_iter().chain(nested) {
         let insts = &kernel[block].insts;
-        for Run { loads, first, last } in runs(kernel, layouts, transfers, insts) {
+        for Run { loads, first, last } in runs(kernel, layouts, postponed, transfers, insts) {
             let form = ring_for(&loads, transfers, lanes, nesting.loops(kernel, loads[0]).count());
 
             // Blocks are visited from the outside in, so only an earlier batch can surround this.
@@ -93,7 +101,13 @@ struct Run {
     last: usize,
 }
 
-fn runs(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, insts: &[Inst]) -> Vec<Run> {
+fn runs(
+    kernel: &Kernel,
+    layouts: &Layouts,
+    postponed: &HashSet<Value>,
+    transfers: &Transfers,
+    insts: &[Inst],
+) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     // What has come since the last load. Without a dot, the next is likely an operand of the same.
     let (mut passed_control, mut passed_dot) = (false, false);
@@ -103,7 +117,7 @@ fn runs(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, insts: &[Inst
         if !transfers.prefetches.contains_key(&inst) {
             continue;
         }
-        let last = place + last_reader(kernel, layouts, &insts[place..]);
+        let last = place + last_reader(kernel, layouts, postponed, &insts[place..]);
         match runs.last_mut() {
             Some(run) if !passed_control && (!passed_dot || run.last > place) => {
                 run.loads.push(inst);
@@ -118,12 +132,23 @@ fn runs(kernel: &Kernel, layouts: &Layouts, transfers: &Transfers, insts: &[Inst
 
 /// The place of the last of `insts` that reads the slot of the first. A load into registers is its
 /// own last reader.
-fn last_reader(kernel: &Kernel, layouts: &Layouts, insts: &[Inst]) -> usize {
+fn last_reader(
+    kernel: &Kernel,
+    layouts: &Layouts,
+    postponed: &HashSet<Value>,
+    insts: &[Inst],
+) -> usize {
     let tile = kernel.result(insts[0]);
-    let reads_tile = |&inst: &Inst| {
-        kernel.walk_inst(inst).into_iter().any(|inner| reads(kernel, inner).contains(&tile))
-    };
-    layouts.shared(tile).and_then(|_| insts.iter().rposition(reads_tile)).unwrap_or(0)
+    // A postponed tile reads the slot only when it is read itself.
+    let (mut views, mut last) = (Vec::from_iter(layouts.shared(tile).map(|_| tile)), 0);
+    for (place, &inst) in insts.iter().enumerate() {
+        let mut read = kernel.walk_inst(inst).into_iter().flat_map(|inner| reads(kernel, inner));
+        if read.any(|x| views.contains(&x)) {
+            views.extend(kernel[inst].results.iter().filter(|result| postponed.contains(result)));
+            last = place;
+        }
+    }
+    last
 }
 
 fn ring_for(loads: &[Inst], transfers: &Transfers, lanes: usize, loop_depth: usize) -> Ring {

@@ -38,9 +38,10 @@ pub fn quantize_with<T: Format, F: Format, const R: usize>(
     rounding: Rounding,
 ) -> Result<()> {
     let tile = tiles::for_quantizing(x, q);
-    // A tile that is transposed costs a barrier, which 64 values a thread pay off better than 32.
+    // Enough values for each thread to pay for its addresses, and for a barrier if the tile turns.
     let turns = tiles::is_column_major(x) != tiles::is_column_major(q);
-    let warps = turns.then(|| (tile[0] * tile[1] / (64 * 32)).clamp(1, 16));
+    let per_warp = 32 * if turns { 64 } else { 32 };
+    let warps = Some((tile[0] * tile[1] / per_warp).clamp(1, 16));
     quantize_pinned(x, q, rounding, tile, Hints { warps, band: Some(1), ..Hints::default() })
 }
 

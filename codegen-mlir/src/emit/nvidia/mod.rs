@@ -10,10 +10,10 @@ use super::isa::{Dialect, Memory, Numbers, Threads, shared_pointer};
 use crate::Launch;
 use crate::mlir::{Builder, Ssa};
 
-/// PTX 8.3 came with CUDA 12.3.
+/// PTX 8.3 came with CUDA 12.3. The assembler optimises again, so LLVM's higher levels only cost time.
 pub const SM_90A: Dialect = Dialect {
     name: "nvvm",
-    target_attribute: r#"#nvvm.target<chip = "sm_90a", features = "+ptx83", O = 3>"#,
+    target_attribute: r#"#nvvm.target<chip = "sm_90a", features = "+ptx83", O = 1>"#,
     passes: "convert-nvvm-to-llvm",
 };
 
