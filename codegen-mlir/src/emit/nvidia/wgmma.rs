@@ -26,11 +26,11 @@ impl<'c> Nvidia<'c> {
         let high = (swizzle << 30) | (SharedLayout::SWIZZLE_ROWS * layout.row_bytes() / 16);
         // In a cluster, the upper bits of an address name the block.
         let window = self.shared_address(self.b.i32(0)) & 0x3ffff;
-        let fields = ((layout.strip_bytes() / 16) << 16) + layout.offset_of(&corner) / 16;
-        let low = (window + start) / 16 + fields;
-        // LLVM would widen the sum, and put 64-bit additions between the instructions.
+        let low = (window + start) / 16 + ((layout.strip_bytes() / 16) << 16);
+        // Built from halves, so that ptxas sees that moving to the corner changes only the low one.
         let text = format!("mov.b64 $0, {{$1, {high}}};");
         self.b.assembly(&text, "=l,r", &[low], &[self.b.int_ty(64)], true)[0]
+            + layout.offset_of(&corner) / 16
     }
 }
 
