@@ -39,9 +39,11 @@ pub fn quantize_with<T: Format, F: Format, const R: usize>(
 ) -> Result<()> {
     let tile = tiles::for_quantizing(x, q);
     // Enough values for each thread to pay for its addresses, and for a barrier if the tile turns.
+    // Under `f32` scales each value is divided, which takes registers, so the compiler chooses.
     let turns = tiles::is_column_major(x) != tiles::is_column_major(q);
     let per_warp = 32 * if turns { 64 } else { 32 };
-    let warps = Some((tile[0] * tile[1] / per_warp).clamp(1, 16));
+    let multiplies = q.format().scaling.is_some_and(|scaling| scaling.scale.bits() == 8);
+    let warps = multiplies.then(|| (tile[0] * tile[1] / per_warp).clamp(1, 16));
     quantize_pinned(x, q, rounding, tile, Hints { warps, band: Some(1), ..Hints::default() })
 }
 

@@ -27,7 +27,7 @@ impl<'c> Nvidia<'c> {
         // In a cluster, the upper bits of an address name the block.
         let window = self.shared_address(self.b.i32(0)) & 0x3ffff;
         let low = (window + start) / 16 + ((layout.strip_bytes() / 16) << 16);
-        // Built from halves, so that ptxas sees that moving to the corner changes only the low one.
+        // Built from halves, or LLVM would widen the whole sum. Each corner then costs one addition.
         let text = format!("mov.b64 $0, {{$1, {high}}};");
         self.b.assembly(&text, "=l,r", &[low], &[self.b.int_ty(64)], true)[0]
             + layout.offset_of(&corner) / 16
