@@ -18,8 +18,8 @@ use crate::machine::{Mma, Side};
 use crate::mlir::{Builder, Ssa, Variable};
 use crate::passes::instructions::{Instructions, operands};
 
-/// The instructions whose left operands are computed together.
-const TERMS_PER_RUN: usize = 4;
+/// The instructions whose left operands are computed together. Each run costs a fence.
+const TERMS_PER_RUN: usize = 8;
 
 /// What the dots of a kernel keep between their steps.
 pub(super) struct InFlight<'c> {
