@@ -138,7 +138,8 @@ impl Problem {
 
     /// The tiling for the few tiles of `outer` that are computed again. Its sides divide theirs.
     pub fn tiling_within(&self, outer: Tiling) -> Tiling {
-        let [m, n] = [outer.m, outer.n].map(|side| 1 << (side | 128).trailing_zeros());
+        // Small, so that one row of them spreads over the whole GPU.
+        let [m, n] = [outer.m | 128, outer.n | 64].map(|side| 1 << side.trailing_zeros());
         Tiling { m, n, k: self.depth() }
     }
 
@@ -260,7 +261,7 @@ mod tests {
     #[test]
     fn recomputed_tiles_divide_the_first_ones() {
         let within = |m, n| problem::<Mxfp4, Mxfp4>(CUBE).tiling_within(Tiling { m, n, k: 256 });
-        assert_eq!(within(128, 256), Tiling { m: 128, n: 128, k: 128 });
+        assert_eq!(within(128, 256), Tiling { m: 128, n: 64, k: 128 });
         assert_eq!(within(192, 160), Tiling { m: 64, n: 32, k: 128 });
     }
 
