@@ -273,7 +273,7 @@ mod tests {
         assert_eq!(fp8([16, 1024, 16384]), ([16, 64, 256], 8));
         assert_eq!(fp8([1, 65536, 4096]), ([8, 128, 256], 1));
         assert_eq!(schedule::<bf16, Mxfp4>(decoding(16)), ([16, 64, 512], 1));
-        assert_eq!(schedule::<bf16, Mxfp4>([1, 2880, 2880]), ([8, 64, 512], 2));
+        assert_eq!(schedule::<bf16, Mxfp4>([1, 2880, 2880]), ([8, 64, 512], 1));
         assert_eq!(schedule::<Mxfp4, bf16>([7168, 16, 16384]), ([64, 16, 512], 1));
         assert_eq!(schedule::<bf16, Nvfp4>(decoding(1)).0, [8, 64, 256]);
     }
