@@ -62,8 +62,3 @@ pub fn masked_matmul<A: Format, B: Format, I: Integer, C: Float>(
 fn in_group<const R: usize>(group: Index) -> [Index; R] {
     std::array::from_fn(|axis| if axis + 2 < R { group } else { Index::new(0) })
 }
-
-/// Whether all the tensors of a call are valid views on one device.
-fn share_a_device(devices: [Result<Device>; 3]) -> bool {
-    matches!(devices, [Ok(a), Ok(b), Ok(c)] if a == c && b == c)
-}

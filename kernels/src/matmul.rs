@@ -100,3 +100,8 @@ pub fn matmul<A: Format, B: Format, C: Float>(
 pub fn tiling_for<A: Format, B: Format>(a: &Tensor<A, 2>, b: &Tensor<B, 2>) -> Tiling {
     strategy::Problem::of(a, b).tiling()
 }
+
+/// Whether all the tensors of a call are valid views on one device.
+pub(crate) fn share_a_device(devices: [zellige::Result<Device>; 3]) -> bool {
+    matches!(devices, [Ok(a), Ok(b), Ok(c)] if a == c && b == c)
+}

@@ -7,11 +7,10 @@ use super::edges::{EdgeCopies, Edges};
 use super::finish::{Finish, Marks, Spoiled, set_mark};
 use super::fold::FoldedAlongK;
 use super::options::{GroupedMatmul, Schedule};
-use super::share_a_device;
 use super::spans::{DepthEnds, span};
 use crate::matmul::strategy::{Problem, is_mx, shrinking};
-use crate::matmul::sum_products;
 use crate::matmul::widen::Widened;
+use crate::matmul::{share_a_device, sum_products};
 use crate::{Precision, Strategy};
 
 type Operand = Tensor<AnyFormat, 2>;

@@ -185,8 +185,7 @@ impl<'a> GroupedMatmul<'a> {
     }
 
     pub(super) fn tiling_for(&self, problem: &Problem) -> Tiling {
-        let adds_both = self.bias.is_some() && self.accumulates;
-        let chosen = if adds_both { problem.narrow_tiling() } else { problem.tiling() };
+        let chosen = problem.tiling_to_add(self.bias.is_some(), self.accumulates);
         self.pinned.tiling.unwrap_or(chosen)
     }
 

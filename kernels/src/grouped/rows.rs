@@ -6,11 +6,11 @@ use zellige::prelude::*;
 use super::finish::{Finish, Marks, Spoiled, set_mark};
 use super::options::{GroupedMatmul, Schedule};
 use super::spans::{RowRuns, Rows, Runs};
-use super::{fold, in_group, share_a_device};
+use super::{fold, in_group};
 use crate::matmul::fold::{Folded, any_failure};
 use crate::matmul::strategy::{Problem, is_mx, shrinking};
-use crate::matmul::sum_products;
 use crate::matmul::widen::Widened;
+use crate::matmul::{share_a_device, sum_products};
 use crate::quantize::tiles::last_two;
 use crate::{Precision, Strategy};
 

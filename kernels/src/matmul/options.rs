@@ -5,6 +5,7 @@ use zellige::prelude::*;
 
 use super::fold::{Folded, mark_failures};
 use super::launches::{self, Epilogue, Schedule, Spoiled};
+use super::share_a_device;
 use super::strategy::{Problem, Strategy, is_mx};
 use super::widen::Widened;
 
@@ -189,8 +190,7 @@ impl<'a> Matmul<'a> {
     }
 
     fn schedule(&self, problem: &Problem) -> Schedule {
-        let adds_both = self.bias.is_some() && self.accumulates;
-        let chosen = if adds_both { problem.narrow_tiling() } else { problem.tiling() };
+        let chosen = problem.tiling_to_add(self.bias.is_some(), self.accumulates);
         let t = self.pinned.tiling.unwrap_or(chosen);
         let mut hints = self.pinned.hints.unwrap_or(problem.hints(t));
         hints.fast_accumulation |= self.fast_accumulation;
@@ -269,7 +269,6 @@ impl<'a> Matmul<'a> {
 /// Whether the arguments make a product, and one that has something to sum.
 fn is_work<C: Float>(a: &Operand, b: &Operand, c: &Tensor<C, 2>) -> bool {
     let ([m, k], [n, b_k]) = (a.shape(), b.shape());
-    let share_a_device =
-        || Some(a.device().ok()? == c.device().ok()? && b.device().ok()? == c.device().ok()?);
-    k == b_k && c.shape() == [m, n] && ![m, n, k].contains(&0) && share_a_device() == Some(true)
+    let (agrees, has_terms) = (k == b_k && c.shape() == [m, n], ![m, n, k].contains(&0));
+    agrees && has_terms && share_a_device([a.device(), b.device(), c.device()])
 }

@@ -135,11 +135,11 @@ impl Problem {
         tiles.into_iter().take(RIVALS).map(|[m, n]| Tiling { m, n, ..usual }).collect()
     }
 
-    /// The tiling when both a bias and the old output are added: beside them, the sums of the
-    /// widest tile do not fit in registers.
-    pub fn narrow_tiling(&self) -> Tiling {
+    /// The tiling under an epilogue. Beside both a bias and the old output, the sums of the widest
+    /// tile do not fit in registers.
+    pub fn tiling_to_add(&self, bias: bool, old_output: bool) -> Tiling {
         let t = self.tiling();
-        Tiling { n: t.n.min(128), ..t }
+        if bias && old_output { Tiling { n: t.n.min(128), ..t } } else { t }
     }
 
     /// The number of parts of K that finishes first. Each is summed by a block of its own.

@@ -11,9 +11,7 @@ use zellige::{DType, Result};
 use super::rounding::{Rounding, Thresholds};
 use super::rules::{e8m0_scales, magnitudes};
 use super::tiles::is_column_major;
-
-/// The values under one MX scale.
-const BLOCK: usize = 32;
+use crate::matmul::fold::BLOCK;
 
 /// An MX format with e4m3 or e2m1 codes, and the rounding of its scales.
 #[derive(Arg, Clone, Copy)]
