@@ -3,6 +3,7 @@
 pub(crate) mod fold;
 pub(crate) mod launches;
 mod options;
+pub(crate) mod spoiled;
 pub(crate) mod strategy;
 pub(crate) mod widen;
 

@@ -4,10 +4,11 @@ use zellige::prelude::*;
 use zellige::{FormatInfo, Result, Scaling};
 
 use super::edges::{EdgeCopies, Edges};
-use super::finish::{Finish, Marks, Spoiled, set_mark};
+use super::finish::Finish;
 use super::fold::FoldedAlongK;
 use super::options::{GroupedMatmul, Schedule};
 use super::spans::{DepthEnds, span};
+use crate::matmul::spoiled::{Marks, Spoiled, set_mark};
 use crate::matmul::strategy::{Problem, is_mx, shrinking};
 use crate::matmul::widen::Widened;
 use crate::matmul::{share_a_device, sum_products};
@@ -222,8 +223,7 @@ fn grouped_matmul_along_k_spoiled<C: Float>(
     spoiled: Spoiled<'_>,
     t: Tiling,
 ) {
-    // In row-major order, the tiles of one row go to different multiprocessors.
-    hint(Hints { band: Some(1), pairs: Some(false), ..Hints::default() });
+    hint(Spoiled::hints());
     let extents = [spoiled.if_any(c.dim(0)), c.dim(1), c.dim(2)];
     for tile @ [group, row, col] in grid(extents, [1, t.m, t.n]) {
         if spoiled.contains([group; 2], [row, col]) {

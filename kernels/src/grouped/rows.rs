@@ -3,11 +3,12 @@
 use zellige::Result;
 use zellige::prelude::*;
 
-use super::finish::{Finish, Marks, Spoiled, set_mark};
+use super::finish::Finish;
 use super::options::{GroupedMatmul, Schedule};
 use super::spans::{RowRuns, Rows, Runs};
 use super::{fold, in_group};
 use crate::matmul::fold::{Folded, any_failure};
+use crate::matmul::spoiled::{Marks, Spoiled, set_mark};
 use crate::matmul::strategy::{Problem, is_mx, shrinking};
 use crate::matmul::widen::Widened;
 use crate::matmul::{share_a_device, sum_products};
@@ -266,8 +267,7 @@ fn grouped_matmul_spoiled<C: Float, const R: usize>(
     spoiled: Spoiled<'_>,
     t: Tiling,
 ) {
-    // In row-major order, the tiles of one row go to different multiprocessors.
-    hint(Hints { band: Some(1), pairs: Some(false), ..Hints::default() });
+    hint(Spoiled::hints());
     for at in grid([spoiled.if_any(runs.count() * runs.height), b.dim(1)], [t.m, t.n]) {
         let place = Place::find(&runs, at);
         if spoiled.contains([Index::new(0), place.group], at) {

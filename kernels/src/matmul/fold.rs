@@ -7,6 +7,7 @@
 use zellige::prelude::*;
 use zellige::{DType, Result};
 
+use super::spoiled::set_mark;
 use crate::quantize::tiles::{last_two, steps};
 
 /// The values under one MX scale.
@@ -238,17 +239,20 @@ fn fold_under(
     (asked.max_over(1), has_failed.any_over(1))
 }
 
-/// Sets `marks[side, i]` to whether the `i`th run of `tile[side]` rows of that operand has a failure.
+/// Marks each run of `tile[side]` rows of an operand that has a failure.
 #[kernel]
 pub(super) fn mark_failures(
     failures: [Option<View<'_, u8, 2>>; 2],
-    marks: &mut Tensor<i32, 2>,
     tile: [usize; 2],
+    rows: &mut Tensor<i32, 2>,
+    columns: &mut Tensor<i32, 2>,
+    any: &mut Tensor<i32, 1>,
 ) {
-    for side in unroll(0..2) {
-        for [index] in grid([marks.dim(1)], [1]) {
+    for (side, marks) in [rows, columns].into_iter().enumerate() {
+        let mut marks = marks.view_mut();
+        for at @ [_, index] in grid(marks.dims(), [1, 1]) {
             let mark = |failures| any_failure(failures, index * tile[side], tile[side]);
-            marks.set((side, index), failures[side].as_deref().map_or(Val::new(0), mark));
+            set_mark(&mut marks, any, at, failures[side].as_deref().map_or(Val::new(0), mark));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use zellige::prelude::*;
 
+use super::spoiled::Spoiled;
 use super::strategy::{Problem, shrinking};
 use super::{require_shapes, sum_products};
 
@@ -37,19 +38,9 @@ impl Epilogue<'_> {
     }
 }
 
-/// The output tiles that touch a row which did not survive folding.
-#[derive(Arg, Clone)]
-pub(super) struct Spoiled<'a> {
-    /// Not zero at `[0, i]` if the `i`th row of tiles is spoiled, and at `[1, j]` for a column.
-    pub marks: View<'a, i32, 2>,
-    pub tile: [usize; 2],
-}
-
-impl Spoiled<'_> {
-    #[traced]
-    fn contains(&self, [row, col]: [Index; 2]) -> Val<bool> {
-        (self.marks.get((0, row / self.tile[0])) | self.marks.get((1, col / self.tile[1]))) != 0
-    }
+/// For the rows and for the columns of a dense product, whose marks to read.
+fn only_group() -> [Index; 2] {
+    [Index::new(0); 2]
 }
 
 /// The library's own choices for a main loop.
@@ -85,7 +76,7 @@ pub(super) fn matmul<C: Float>(
     epilogue.require_shape(c);
     for at in grid(c.dims(), [t.m, t.n]) {
         // Only the store is skipped: blocks share loads only if both are sure to run the loop.
-        let is_spoiled = except.as_ref().map(|spoiled| spoiled.contains(at));
+        let is_spoiled = except.as_ref().map(|spoiled| spoiled.contains(only_group(), at));
         let sum = sum_products(a, b, at, Index::new(0)..a.dim(1), t);
         match is_spoiled {
             None => epilogue.store(c, at, sum),
@@ -108,10 +99,9 @@ pub(super) fn matmul_spoiled<C: Float>(
     spoiled: Spoiled<'_>,
     t: Tiling,
 ) {
-    // In row-major order, the tiles of one row go to different multiprocessors.
-    hint(Hints { band: Some(1), pairs: Some(false), ..Hints::default() });
-    for at in grid(c.dims(), [t.m, t.n]) {
-        if spoiled.contains(at) {
+    hint(Spoiled::hints());
+    for at in grid([spoiled.if_any(c.dim(0)), c.dim(1)], [t.m, t.n]) {
+        if spoiled.contains(only_group(), at) {
             epilogue.store(c, at, sum_products(a, b, at, Index::new(0)..a.dim(1), t));
         }
     }

@@ -4,8 +4,9 @@ use zellige::Result;
 use zellige::prelude::*;
 
 use super::fold::{Folded, mark_failures};
-use super::launches::{self, Epilogue, Schedule, Spoiled};
+use super::launches::{self, Epilogue, Schedule};
 use super::share_a_device;
+use super::spoiled::{Marks, Spoiled};
 use super::strategy::{Problem, Strategy, is_mx};
 use super::widen::Widened;
 
@@ -254,11 +255,12 @@ impl<'a> Matmul<'a> {
 
         let schedule @ Schedule { usual: t, .. } =
             self.schedule(&Problem::of(&folded_a, &folded_b));
-        let tiles = |axis: usize, side: usize| c.size(axis).div_ceil(side.max(1));
-        let mut marks = c.device()?.workspace([2, tiles(0, t.m).max(tiles(1, t.n))])?;
+        let tiles = |axis: usize, side: usize| [1, c.size(axis).div_ceil(side.max(1))];
+        let mut marks = Marks::workspace(&c.device()?, tiles(0, t.m), tiles(1, t.n))?;
         let failures = [left.map(|it| it.failures.view()), right.map(|it| it.failures.view())];
-        mark_failures(failures, &mut marks, [t.m, t.n])?;
-        let spoiled = Spoiled { marks: marks.view(), tile: [t.m, t.n] };
+        let Marks { rows, columns, any } = &mut marks;
+        mark_failures(failures, [t.m, t.n], rows, columns, any)?;
+        let spoiled = marks.spoiled(t);
         // Unless `c` is read, the exact tiles can simply overwrite the spoiled ones.
         let except = self.accumulates.then(|| spoiled.clone());
         self.main_loop(&folded_a, &folded_b, c, &epilogue, except, schedule)?;
