@@ -13,6 +13,7 @@ mod rows;
 mod spans;
 
 pub use options::GroupedMatmul;
+pub(crate) use spans::DepthEnds;
 pub use spans::ends_from_sizes;
 use zellige::Result;
 use zellige::prelude::*;

@@ -83,8 +83,8 @@ fn ends_are_put_in_order_and_padded(device: &Device) -> Result<()> {
 
 fn what_does_not_fit_is_refused(device: &Device) -> Result<()> {
     let ends = device.upload(&[1, 1, 130, 163], [4])?;
-    let error = PaddedGroups::new(&ends, 1 << 31).err().context("2^31 values were taken")?;
-    ensure!(error.to_string().contains("must be under 2^31"), "{error}");
+    let error = PaddedGroups::new(&ends, 1 << 36).err().context("2^36 values were taken")?;
+    ensure!(error.to_string().contains("must be under 2^36"), "{error}");
 
     let (groups, x) = (PaddedGroups::new(&ends, 170)?, device.zeros::<bf16, 2>([8, 176])?);
     for (format, rule) in [(bf16::INFO, "`length`"), (Fp8::<1, 256>::INFO, "128 by 128")] {

@@ -181,7 +181,7 @@ fn list_runs(
 }
 
 /// The ends of groups that cut K.
-pub(super) struct DepthEnds {
+pub(crate) struct DepthEnds {
     pub ends: Tensor<i64, 1>,
     /// The ends that the groups have if each is padded to whole runs of [`GROUP`].
     pub padded: Tensor<i64, 1>,
@@ -197,7 +197,8 @@ impl DepthEnds {
     ) -> Result<Self> {
         let shape = [offsets.size(0).min(MAX_GROUPS)];
         let (mut ends, mut padded) = (device.workspace(shape)?, device.workspace(shape)?);
-        settle_ends(offsets, depth.into(), block.into(), &mut ends, &mut padded)?;
+        let depth = Index::new(depth.try_into().unwrap_or(i64::MAX));
+        settle_ends(offsets, depth, block.into(), &mut ends, &mut padded)?;
         Ok(Self { ends, padded })
     }
 }
@@ -211,6 +212,7 @@ fn settle_ends(
     padded: &mut Tensor<i64, 1>,
 ) {
     require_few_groups(ends);
+    require(depth < Index::new(1 << 36), "the length of the grouped axis must be under 2^36");
     let [mut floor, mut total] = [Tile::<i64, 2>::zeros([1, 1]); 2];
     for first in (0..ends.dim(0)).step_by(CHUNK[1]) {
         let spans = spans_of_chunk(ends, first, floor, depth);

@@ -19,6 +19,7 @@ use zellige::{DType, FormatInfo, Result, Scaling, TensorError};
 use super::Rounding;
 use super::maxima::{self, Measure};
 use super::rules::Rule;
+use crate::grouped::DepthEnds;
 use runs::RUN;
 pub(crate) use tiles::{Coder, Output};
 
@@ -44,8 +45,8 @@ pub(crate) use tiles::{Coder, Output};
 pub struct PaddedGroups {
     length: usize,
     /// The ends as given, but in order and inside the axis.
-    bounds: Tensor<i32, 1>,
-    ends: Tensor<i32, 1>,
+    bounds: Tensor<i64, 1>,
+    ends: Tensor<i64, 1>,
     /// See [`runs::Run`].
     runs: Tensor<i64, 2>,
 }
@@ -54,27 +55,25 @@ impl PaddedGroups {
     /// The groups that stop at `ends`, of an axis of `length` values. An end that is less than an
     /// earlier one makes an empty group, and one past `length` counts as that.
     ///
-    /// `length`, plus 128 for each group, must be under 2^31.
+    /// `length` must be under 2^36, and there may be up to 16384 groups.
     pub fn new<I: Integer>(ends: &Tensor<I, 1>, length: usize) -> Result<Self> {
-        let (device, given) = (ends.device()?, ends.as_any());
-        let (mut bounds, mut ends) =
-            (device.workspace(given.shape())?, device.workspace(given.shape())?);
-        let extent = Index::new(length.try_into().unwrap_or(i64::MAX));
-        runs::pad_groups(&given, extent, &mut bounds, &mut ends)?;
+        let device = ends.device()?;
+        let DepthEnds { ends: bounds, padded: ends } =
+            DepthEnds::settle(&device, &ends.as_any(), length, 1)?;
         // Enough for any routing, so that the host need not know which it is.
         let count = (length + (RUN - 1) * ends.size(0).min(length)).div_ceil(RUN);
         let mut runs = device.workspace([count, runs::FIELDS])?;
-        runs::locate_runs(&bounds, &ends, extent, &mut runs)?;
+        runs::locate_runs(&bounds, &ends, length.into(), &mut runs)?;
         Ok(Self { length, bounds, ends, runs })
     }
 
     /// The end of each group after padding.
-    pub fn ends(&self) -> &Tensor<i32, 1> {
+    pub fn ends(&self) -> &Tensor<i64, 1> {
         &self.ends
     }
 
     /// The end of each group before padding.
-    pub(crate) fn bounds(&self) -> &Tensor<i32, 1> {
+    pub(crate) fn bounds(&self) -> &Tensor<i64, 1> {
         &self.bounds
     }
 

@@ -2,8 +2,10 @@
 
 use zellige::prelude::*;
 
+use crate::matmul::fold::GROUP;
+
 /// The values in a run: a multiple of every block, and one step of the fp8 loop.
-pub(super) const RUN: usize = 128;
+pub(super) const RUN: usize = GROUP;
 
 /// The columns of the table.
 pub(super) const FIELDS: usize = 3;
@@ -23,44 +25,19 @@ impl Run {
     }
 }
 
-/// Writes `ends` in order and within `0..=length` as `bounds`, and as they are after padding.
-#[kernel]
-pub(super) fn pad_groups(
-    ends: &Tensor<AnyFormat, 1>,
-    length: Index,
-    bounds: &mut Tensor<i32, 1>,
-    padded: &mut Tensor<i32, 1>,
-) {
-    const CHUNK: usize = 256;
-    require(
-        length <= Index::new(i32::MAX.into()) - ends.dim(0) * RUN,
-        "`length`, plus 128 for each group of `ends`, must be under 2^31",
-    );
-    let (mut reached, mut total) = (Tile::zeros([1]), Tile::zeros([1]));
-    for first in (0..ends.dim(0)).step_by(CHUNK) {
-        let [starts, stops] = [first - 1, first]
-            .map(|at| ends.load([at], [CHUNK]).cast::<i64>().cummax(0).max(reached).min(length));
-        let padded_stops = (stops - starts).next_multiple_of(RUN).cumsum(0) + total;
-        bounds.store([first], stops.cast());
-        padded.store([first], padded_stops.cast());
-        reached = stops.max_over(0);
-        total = padded_stops.max_over(0);
-    }
-}
-
 /// Fills in each [`Run`].
 #[kernel]
 pub(super) fn locate_runs(
-    bounds: &Tensor<i32, 1>,
-    padded: &Tensor<i32, 1>,
+    bounds: &Tensor<i64, 1>,
+    padded: &Tensor<i64, 1>,
     length: Index,
     runs: &mut Tensor<i64, 2>,
 ) {
     const CHUNK: [usize; 2] = [256, 1];
     for [group] in grid([bounds.dim(0) + 1], [1]) {
         let is_rest = group == bounds.dim(0);
-        let [start, stop] = [group - 1, group].map(|at| bounds.get([at]).cast::<i64>());
-        let [first, last] = [group - 1, group].map(|at| padded.get([at]).cast::<i64>() / RUN);
+        let [start, stop] = [group - 1, group].map(|at| bounds.get([at]));
+        let [first, last] = [group - 1, group].map(|at| padded.get([at]) / RUN);
         let (stop, last) = (select(is_rest, length, stop), select(is_rest, runs.dim(0), last));
         let mut own = runs.slice_mut(0, first..last);
         for run in (0..own.dim(0)).step_by(CHUNK[0]) {

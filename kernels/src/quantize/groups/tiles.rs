@@ -119,7 +119,7 @@ fn turned(tile: Tile<AnyFormat, 2>) -> Tile<f32, 2> {
 #[kernel]
 pub(super) fn measure_groups(
     x: &Tensor<AnyFormat, 2>,
-    bounds: &Tensor<i32, 1>,
+    bounds: &Tensor<i64, 1>,
     maxima: &mut Tensor<f32, 2>,
 ) {
     const TILE: [usize; 2] = [128, 64];
