@@ -10,6 +10,7 @@ mod finish;
 mod fold;
 mod options;
 mod rows;
+mod scales;
 mod spans;
 
 pub use options::GroupedMatmul;

@@ -45,17 +45,28 @@ pub(crate) fn sum_products<A: Format, B: Format>(
 }
 
 /// [`sum_products`], going on from `sum`.
-#[traced]
 pub(crate) fn add_products<A: Format, B: Format>(
-    mut sum: Tile<f32, 2>,
+    sum: Tile<f32, 2>,
     a: &Tensor<A, 2>,
     b: &Tensor<B, 2>,
     [row, col]: [Index; 2],
     depth: Range<Index>,
     t: Tiling,
 ) -> Tile<f32, 2> {
+    add_steps(sum, |k| a.load([row, k], [t.m, t.k]), (b, col), depth, t)
+}
+
+/// [`add_products`], where `left` gives the tile of `a` that starts at each `k`.
+#[traced]
+pub(crate) fn add_steps<A: Format, B: Format>(
+    mut sum: Tile<f32, 2>,
+    left: impl Fn(Index) -> Tile<A, 2>,
+    (b, col): (&Tensor<B, 2>, Index),
+    depth: Range<Index>,
+    t: Tiling,
+) -> Tile<f32, 2> {
     for k in (depth.start..depth.end).step_by(t.k) {
-        sum += dot(a.load([row, k], [t.m, t.k]), b.load([col, k], [t.n, t.k]).t());
+        sum += dot(left(k), b.load([col, k], [t.n, t.k]).t());
     }
     sum
 }

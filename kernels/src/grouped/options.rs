@@ -113,8 +113,20 @@ impl<'a> GroupedMatmul<'a> {
         ends: &Tensor<I, 1>,
         c: &mut Tensor<C, 2>,
     ) -> Result<()> {
-        let (a, b, offsets) = (&a.as_any(), &b.as_any(), &ends.as_any());
-        RowProduct { options: self, a, b, kept: None, offsets }.run(c)
+        self.run_under(&a.as_any(), None, &b.as_any(), &ends.as_any(), c)
+    }
+
+    /// [`Self::run`], where `a` may be bare e4m3 codes under 1x128 `padded_scales`, which are
+    /// `[K / 128, rows]` with each group moved to start on a multiple of 128.
+    pub(crate) fn run_under<C: Float>(
+        &self,
+        a: &Tensor<AnyFormat, 2>,
+        padded_scales: Option<&Tensor<AnyFormat, 2>>,
+        b: &Tensor<AnyFormat, 3>,
+        offsets: &Tensor<AnyFormat, 1>,
+        c: &mut Tensor<C, 2>,
+    ) -> Result<()> {
+        RowProduct { options: self, a, b, kept: None, offsets, padded_scales }.run(c)
     }
 
     /// [`Self::run`], with weights that are folded already.
@@ -126,7 +138,15 @@ impl<'a> GroupedMatmul<'a> {
         c: &mut Tensor<C, 2>,
     ) -> Result<()> {
         let (a, kept, offsets) = (&a.as_any(), b.folded.as_ref(), &ends.as_any());
-        RowProduct { options: self, a, b: &b.weights().as_any(), kept, offsets }.run(c)
+        RowProduct {
+            options: self,
+            a,
+            b: &b.weights().as_any(),
+            kept,
+            offsets,
+            padded_scales: None,
+        }
+        .run(c)
     }
 
     /// Queues the product of the first `counts[g]` rows of each slab of `a`, `[G, S, K]`, and `b`,
@@ -139,7 +159,7 @@ impl<'a> GroupedMatmul<'a> {
         c: &mut Tensor<C, 3>,
     ) -> Result<()> {
         let (a, b, offsets) = (&a.as_any(), &b.as_any(), &counts.as_any());
-        RowProduct { options: self, a, b, kept: None, offsets }.run(c)
+        RowProduct { options: self, a, b, kept: None, offsets, padded_scales: None }.run(c)
     }
 
     /// [`Self::run_masked`], with weights that are folded already.
@@ -151,7 +171,15 @@ impl<'a> GroupedMatmul<'a> {
         c: &mut Tensor<C, 3>,
     ) -> Result<()> {
         let (a, kept, offsets) = (&a.as_any(), b.folded.as_ref(), &counts.as_any());
-        RowProduct { options: self, a, b: &b.weights().as_any(), kept, offsets }.run(c)
+        RowProduct {
+            options: self,
+            a,
+            b: &b.weights().as_any(),
+            kept,
+            offsets,
+            padded_scales: None,
+        }
+        .run(c)
     }
 
     /// Queues the products of `a`, `[M, K]`, and `b`, `[N, K]`, whose K `ends` cuts into groups,

@@ -6,12 +6,12 @@ use zellige::prelude::*;
 use super::finish::Finish;
 use super::options::{GroupedMatmul, Schedule};
 use super::spans::{RowRuns, Rows, Runs};
-use super::{fold, in_group};
+use super::{fold, in_group, scales};
 use crate::matmul::fold::{Folded, any_failure};
 use crate::matmul::spoiled::{Marks, Spoiled, set_mark};
 use crate::matmul::strategy::{Problem, is_mx, shrinking};
 use crate::matmul::widen::Widened;
-use crate::matmul::{share_a_device, sum_products};
+use crate::matmul::{add_steps, share_a_device, sum_products};
 use crate::quantize::tiles::last_two;
 use crate::{Precision, Strategy};
 
@@ -24,6 +24,8 @@ pub(super) struct RowProduct<'a, const R: usize> {
     pub b: &'a Weights,
     pub kept: Option<&'a Folded<Fp8Row, 3>>,
     pub offsets: &'a Tensor<AnyFormat, 1>,
+    /// The [`scales`] of `a`, if they come padded and `a` is only codes.
+    pub padded_scales: Option<&'a Tensor<AnyFormat, 2>>,
 }
 
 impl<const R: usize> RowProduct<'_, R> {
@@ -71,19 +73,26 @@ impl<const R: usize> RowProduct<'_, R> {
 
     fn problem(&self, a: &Tensor<AnyFormat, R>, b: &Weights, rows: usize) -> Problem {
         let [groups, columns, depth] = b.shape();
-        Problem::of_groups(a, b, [rows, columns, depth], groups)
+        let left = if self.padded_scales.is_some() { scales::FORMAT } else { a.format() };
+        let problem = Problem::of_groups(a, b, [rows, columns, depth], groups);
+        Problem { formats: [left, b.format()], ..problem }
     }
 
-    /// The schedule for these forms of the operands, and the runs of rows that suit it.
-    fn prepare(&self, a: &Tensor<AnyFormat, R>, b: &Weights) -> Result<(Schedule, RowRuns)> {
+    /// The schedule for these forms of the operands, and the tables that suit it.
+    fn prepare(&self, a: &Tensor<AnyFormat, R>, b: &Weights) -> Result<Prepared> {
         // Groups are uneven, and one that outgrows a short tile has its weights read twice.
         let problem = self.problem(a, b, (2 * self.usual_rows()).min(self.rows()));
         let usual = self.options.tiling_for(&problem);
         let t = self.options.pinned.tiling.unwrap_or(problem.tiling_for_row_groups(usual));
-        let schedule = self.options.schedule(t, problem.hints_for_row_groups(t));
+        let pads =
+            !Self::IS_MASKED && a.format() == scales::FORMAT && problem.is_worth_padding_scales(t);
+        let hints = problem.hints_for_row_groups(t, pads || self.padded_scales.is_some());
         let has_rest = !self.options.accumulates;
         let form = if Self::IS_MASKED { Rows::Masked } else { Rows::Ragged { has_rest } };
-        Ok((schedule, RowRuns::list(&a.device()?, self.offsets, form, self.rows(), t.m)?))
+        let runs = RowRuns::list(&a.device()?, self.offsets, form, self.rows(), t.m)?;
+        let pad = || scales::pad(&a.matrix([0usize; R]), self.offsets.size(0), &runs);
+        let padded_scales = pads.then(pad).transpose()?;
+        Ok(Prepared { schedule: self.options.schedule(t, hints), runs, padded_scales })
     }
 
     fn multiply<C: Float>(
@@ -93,8 +102,7 @@ impl<const R: usize> RowProduct<'_, R> {
         c: &mut Tensor<C, R>,
         finish: &Finish<'_, R, 3>,
     ) -> Result<()> {
-        let (schedule, runs) = self.prepare(a, b)?;
-        self.main_loop(a, b, c, finish, (&runs, None), schedule)
+        self.main_loop(a, b, c, finish, &self.prepare(a, b)?, None)
     }
 
     fn main_loop<C: Float>(
@@ -103,10 +111,13 @@ impl<const R: usize> RowProduct<'_, R> {
         b: &Weights,
         c: &mut Tensor<C, R>,
         finish: &Finish<'_, R, 3>,
-        (runs, except): (&RowRuns, Option<Spoiled<'_>>),
-        schedule: Schedule,
+        prepared: &Prepared,
+        except: Option<Spoiled<'_>>,
     ) -> Result<()> {
-        let work = Work { groups: self.offsets.size(0).into(), runs: runs.view(), except };
+        let (schedule, runs) = (prepared.schedule, prepared.runs.view());
+        let padded_scales =
+            self.padded_scales.or(prepared.padded_scales.as_ref()).map(Tensor::view);
+        let work = Work { groups: self.offsets.size(0).into(), runs, padded_scales, except };
         match self.options.pinned.tiling {
             Some(t) => grouped_matmul_pinned(a, b, c, finish, &work, schedule, t),
             None => Tuning::Off.during(|| grouped_matmul(a, b, c, finish, &work, schedule)),
@@ -115,7 +126,7 @@ impl<const R: usize> RowProduct<'_, R> {
 
     /// Multiplies the folded forms of the operands that have one, and then checks them if asked.
     fn multiply_folded<C: Float>(&self, c: &mut Tensor<C, R>) -> Result<()> {
-        let Self { options, a, b, kept, offsets } = *self;
+        let Self { options, a, b, kept, offsets, .. } = *self;
         let fold_a = || if Self::IS_MASKED { fold::slabs(a, offsets) } else { Folded::left(a) };
         let left = is_mx(a.format()).then(fold_a).transpose()?;
         let fresh = (kept.is_none() && is_mx(b.format())).then(|| Folded::right(b)).transpose()?;
@@ -127,7 +138,8 @@ impl<const R: usize> RowProduct<'_, R> {
             return self.multiply(&folded_a, &folded_b, c, &finish);
         }
 
-        let (schedule @ Schedule { usual: t, .. }, runs) = self.prepare(&folded_a, &folded_b)?;
+        let prepared = self.prepare(&folded_a, &folded_b)?;
+        let (t, runs) = (prepared.schedule.usual, &prepared.runs);
         let columns = [b.size(0), b.size(1).div_ceil(t.n.max(1))];
         let mut marks = Marks::workspace(&a.device()?, [1, runs.capacity()], columns)?;
         let (left, right) =
@@ -137,10 +149,17 @@ impl<const R: usize> RowProduct<'_, R> {
         let spoiled = marks.spoiled(t);
         // Unless `c` is read, the exact tiles can simply overwrite the spoiled ones.
         let except = options.accumulates.then(|| spoiled.clone());
-        self.main_loop(&folded_a, &folded_b, c, &finish, (&runs, except), schedule)?;
+        self.main_loop(&folded_a, &folded_b, c, &finish, &prepared, except)?;
         let within = self.problem(a, b, t.m).tiling_within(t);
         grouped_matmul_spoiled(a, b, c, &finish, runs.view(), spoiled, within)
     }
+}
+
+/// What the host chooses, and the small launches write, before the main loop.
+struct Prepared {
+    schedule: Schedule,
+    runs: RowRuns,
+    padded_scales: Option<Tensor<AnyFormat, 2>>,
 }
 
 /// The tiles of a launch.
@@ -149,6 +168,8 @@ struct Work<'a> {
     /// How many offsets the caller gave.
     groups: Index,
     runs: Runs<'a>,
+    /// To use in place of any that `a` has.
+    padded_scales: Option<View<'a, AnyFormat, 2>>,
     /// The tiles to leave as they are.
     except: Option<Spoiled<'a>>,
 }
@@ -158,6 +179,8 @@ struct Place {
     group: Index,
     /// Where its run starts and ends in `a` and `c`.
     run: [Index; 2],
+    /// Its first row among padded scales.
+    padded_row: Index,
     /// Its corner, with the row counted from the start of its run.
     at: [Index; 2],
 }
@@ -165,8 +188,9 @@ struct Place {
 impl Place {
     /// The tile at `[row, col]` of the grid over all the runs.
     fn find(runs: &Runs<'_>, [row, col]: [Index; 2]) -> Self {
-        let (group, rows) = runs.get(row / runs.height);
-        Self { group, run: [rows.start, rows.end], at: [row % runs.height, col] }
+        let (run, row) = (row / runs.height, row % runs.height);
+        let ((group, rows), padded_row) = (runs.get(run), runs.padded_top(run) + row);
+        Self { group, run: [rows.start, rows.end], padded_row, at: [row, col] }
     }
 
     /// The rest, past the last group, has none.
@@ -179,12 +203,20 @@ impl Place {
     fn sum<const R: usize>(
         &self,
         a: &Tensor<AnyFormat, R>,
+        padded_scales: Option<&Tensor<AnyFormat, 2>>,
         b: &Weights,
         t: Tiling,
     ) -> Tile<f32, 2> {
         let depth = Index::new(0)..select(self.has_terms(b), b.dim(2), 0);
         let (a, b) = (a.matrix(in_group::<R>(self.group)), b.at(self.group));
-        sum_products(&a.slice(0, self.run[0]..self.run[1]), &b, self.at, depth, t)
+        let (a, [row, col]) = (a.slice(0, self.run[0]..self.run[1]), self.at);
+        match padded_scales {
+            None => sum_products(&a, &b, self.at, depth, t),
+            Some(padded) => {
+                let left = |k| scales::load_under((&a, row), (padded, self.padded_row), k, t);
+                add_steps(Tile::zeros([t.m, t.n]), left, (&b, col), depth, t)
+            }
+        }
     }
 
     fn store<C: Float, const R: usize>(
@@ -244,7 +276,7 @@ fn grouped_matmul<C: Float, const R: usize>(
         // Only the store is skipped: blocks share loads only if both are sure to run the loop.
         let is_spoiled =
             work.except.as_ref().map(|it| it.contains([Index::new(0), place.group], at));
-        let sum = place.sum(a, b, t);
+        let sum = place.sum(a, work.padded_scales.as_deref(), b, t);
         match is_spoiled {
             None => place.store(c, b, finish, sum),
             Some(is_spoiled) => {
@@ -271,7 +303,7 @@ fn grouped_matmul_spoiled<C: Float, const R: usize>(
     for at in grid([spoiled.if_any(runs.count() * runs.height), b.dim(1)], [t.m, t.n]) {
         let place = Place::find(&runs, at);
         if spoiled.contains([Index::new(0), place.group], at) {
-            place.store(c, b, finish, place.sum(a, b, t));
+            place.store(c, b, finish, place.sum(a, None, b, t));
         }
     }
 }

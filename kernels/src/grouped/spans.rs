@@ -19,6 +19,9 @@ const CHUNK: [usize; 2] = [1, 256];
 /// The tiles that one step lists.
 const ENTRIES: usize = 8;
 
+/// What is listed of each run.
+const FIELDS: usize = 4;
+
 /// The offsets from `first` on. Those of groups that do not exist are zero.
 fn load_chunk(offsets: &Tensor<AnyFormat, 1>, first: Index) -> Tile<i64, 2> {
     offsets.load([first], [CHUNK[1]]).cast::<i64>().reshape(CHUNK)
@@ -74,7 +77,7 @@ pub(super) enum Rows {
 /// The runs stand one below the other, each padded to that height, which makes one plain grid of
 /// all the groups' tiles. Finding a tile's group then costs the same for any number of groups.
 pub(super) struct RowRuns {
-    /// The group, the first row and the end of each run.
+    /// The group, the first row, the end and the [`Runs::padded_top`] of each run.
     table: Tensor<i64, 2>,
     count: Tensor<i64, 1>,
     height: usize,
@@ -100,7 +103,7 @@ impl RowRuns {
         let (groups, runs) = (offsets.size(0).min(MAX_GROUPS), rows.div_ceil(height.max(1)));
         // Each end may cut one run in two.
         let most = if form == Rows::Masked { groups * runs } else { groups + runs };
-        let mut table = device.workspace([3, most.max(1).next_multiple_of(ENTRIES)])?;
+        let mut table = device.workspace([FIELDS, most.max(1).next_multiple_of(ENTRIES)])?;
         let (mut count, has_rest) =
             (device.workspace([1])?, form == Rows::Ragged { has_rest: true });
         let [rows, step] = [rows, height].map(Index::from);
@@ -131,9 +134,20 @@ impl Runs<'_> {
         self.count.get([0])
     }
 
+    /// The most that there can be, which the host knows. Those past [`Self::count`] have no rows.
+    pub fn capacity(&self) -> Index {
+        self.table.dim(1)
+    }
+
     /// The group and the rows of a run.
     pub fn get(&self, run: Index) -> (Index, Range<Index>) {
         (self.table.get((0, run)), self.table.get((1, run))..self.table.get((2, run)))
+    }
+
+    /// The first row of a run if each group is padded to a multiple of [`GROUP`] rows, in a way that
+    /// tells the compiler what divides it.
+    pub fn padded_top(&self, run: Index) -> Index {
+        self.table.get((3, run)).next_multiple_of(1usize << (self.height | GROUP).trailing_zeros())
     }
 }
 
@@ -151,8 +165,8 @@ fn list_runs(
     require_few_groups(ends);
     for [entry] in grid([table.dim(1)], [ENTRIES]) {
         let wanted = iota([ENTRIES, 1], 0) + entry;
-        let mut found = [Tile::<i64, 2>::zeros([ENTRIES, CHUNK[1]]); 3];
-        let [mut floor, mut listed] = [Tile::<i64, 2>::zeros([1, 1]); 2];
+        let mut found = [Tile::<i64, 2>::zeros([ENTRIES, CHUNK[1]]); FIELDS];
+        let [mut floor, mut listed, mut padded] = [Tile::<i64, 2>::zeros([1, 1]); 3];
         for first in (0..ends.dim(0) + rests).step_by(CHUNK[1]) {
             let groups = iota(CHUNK, 1) + first;
             let [starts, stops] = if is_masked {
@@ -165,13 +179,16 @@ fn list_runs(
             let totals = runs.cumsum(1) + listed;
             let place = wanted - (totals - runs);
             let (is_here, top) = ((place >= 0) & (place < runs), starts + place * height);
-            let fields = [groups, top, (top + height).min(stops)];
-            for field in unroll(0..3) {
+            let padded_size = (stops - starts).next_multiple_of(GROUP);
+            let padded_stops = padded_size.cumsum(1) + padded;
+            let padded_top = padded_stops - padded_size + place * height;
+            let fields = [groups, top, (top + height).min(stops), padded_top];
+            for field in unroll(0..FIELDS) {
                 found[field] = select(is_here, fields[field], found[field]);
             }
-            [floor, listed] = [starts.max_over(1), totals.max_over(1)];
+            [floor, listed, padded] = [starts, totals, padded_stops].map(|it| it.max_over(1));
         }
-        for field in unroll(0..3) {
+        for field in unroll(0..FIELDS) {
             table.store((field, entry), found[field].max_over(1).reshape([1, ENTRIES]));
         }
         if entry == 0 {

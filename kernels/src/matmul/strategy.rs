@@ -177,18 +177,24 @@ impl Problem {
         Hints { pairs: rereads_a.then_some(true), ..Hints::default() }
     }
 
-    /// `t` for groups of rows. Where each has so few that reading its weights takes longest, steps
-    /// twice as deep suit device memory better, although only two of them fit.
+    /// `t` for groups of rows. Where they stream their weights, steps twice as deep suit device
+    /// memory better, although only two of them fit.
     pub fn tiling_for_row_groups(&self, t: Tiling) -> Tiling {
         let deep = Tiling { k: 2 * t.k, ..t };
-        let streams_weights = self.groups > 1 && (SHORT + 1..=2 * SHORT).contains(&self.sizes[0]);
         let is_direct = self.has_tensor_cores() && !self.formats.into_iter().any(needs_widening);
-        if streams_weights && is_direct && self.holds(2, deep) { deep } else { t }
+        if self.streams_weights() && is_direct && self.holds(2, deep) { deep } else { t }
+    }
+
+    /// Whether a launch that pads the 1x128 scales of ragged groups pays for itself. It moves 8 bytes
+    /// for each 128 N multiply-adds.
+    pub fn is_worth_padding_scales(&self, t: Tiling) -> bool {
+        let is_regular = t.m.is_multiple_of(SHORT) && t.k.is_power_of_two();
+        self.gpu.target == Target::Sm90a && is_regular && self.sizes[1] >= LARGE
     }
 
     /// The hints where the rows of tiles belong to groups, so that the launch cannot count them.
     /// Blocks pair up side by side, as those above each other may need different weights.
-    pub fn hints_for_row_groups(&self, t: Tiling) -> Hints {
+    pub fn hints_for_row_groups(&self, t: Tiling, has_padded_scales: bool) -> Hints {
         /// From this many columns of tiles, an unpaired last one wastes little.
         const MANY: usize = 15;
         let columns = self.sizes[1].div_ceil(t.n.max(1));
@@ -197,7 +203,10 @@ impl Problem {
         // Scales that start on any row miss TMA, and a pair that waits for them loses more than it saves.
         let has_scales_in_loop =
             self.formats[0].scaling.is_some_and(|it| it.block[1] != Scaling::WHOLE);
-        let pairs = t.m >= SHORT && has_several_waves && splits_well && !has_scales_in_loop;
+        let misses_tma = has_scales_in_loop && !has_padded_scales;
+        // So does one in which each block waits for device memory, for weights of its own.
+        let waits = misses_tma || self.streams_weights();
+        let pairs = t.m >= SHORT && has_several_waves && splits_well && !waits;
         Hints { pairs: Some(pairs), ..Hints::default() }
     }
 
@@ -213,6 +222,11 @@ impl Problem {
     fn depth(&self) -> usize {
         let [a, b] = self.formats.map(|format| multiplied_as(format).bytes());
         if self.formats.into_iter().any(needs_widening) { 128 } else { DEPTH_BYTES / a.min(b) }
+    }
+
+    /// Whether each group has so few rows that reading its weights takes longest.
+    fn streams_weights(&self) -> bool {
+        self.groups > 1 && (SHORT + 1..=2 * SHORT).contains(&self.sizes[0])
     }
 
     fn multiprocessors(&self) -> usize {

@@ -1,11 +1,11 @@
 //! The launches of each pass, and the memory that they pass their operands in.
 
 use zellige::prelude::*;
-use zellige::{Result, TensorError};
+use zellige::{FormatInfo, Result, TensorError};
 
 use super::arguments::Arguments;
 use super::memory::{Lease, Need};
-use super::recipe::{self, Recipe};
+use super::recipe::{self, Recipe, RowDestination};
 use super::{KeptInput, Matrix, Moe, MoeWorkspace};
 use crate::{GroupedMatmul, PaddedGroups};
 
@@ -13,6 +13,19 @@ use crate::{GroupedMatmul, PaddedGroups};
 pub(super) enum Input<'a> {
     Floats(&'a Tensor<bf16, 2>),
     Kept(&'a KeptInput),
+}
+
+/// The memory of `x` or `dy`, quantized along its rows.
+struct Rows<'a> {
+    values: Lease<'a, 2>,
+    /// See [`Recipe::padded_scales`].
+    padded_scales: Option<Lease<'a, 2>>,
+}
+
+impl Rows<'_> {
+    fn destination(&mut self, recipe: Recipe) -> RowDestination<'_> {
+        ((recipe, self.values.view_mut()), self.padded_scales.as_mut().map(Lease::view_mut))
+    }
 }
 
 impl<'a> Moe<'a> {
@@ -35,13 +48,12 @@ impl<'a> Moe<'a> {
         Arguments { x: x_view, w: w_view, y: Some(y.as_any()), ..Arguments::default() }
             .check(&ends.as_any())?;
         let groups = PaddedGroups::new(ends, x.size(0))?;
-        let mut rows = self.lease_rows(recipe, "x", &x)?;
+        let mut rows = self.lease_rows(recipe, "x", &x, &groups)?;
         let columns = kept.map(|kept| kept.refill(&x, &groups, wgrad_recipe.columns()));
         let columns = columns.transpose()?.map(|columns| (wgrad_recipe, columns));
-        let by_rows = rows.as_mut().map(|rows| (recipe, rows.view_mut()));
+        let by_rows = rows.as_mut().map(|rows| rows.destination(recipe));
         recipe::quantize_tokens(&x, &groups, by_rows, columns)?;
-        let x = rows.as_ref().map_or(x, Lease::view);
-        self.multiply(recipe, &x, &w, &groups, y)
+        self.multiply(recipe, (&x, rows.as_ref()), &w, &groups, y)
     }
 
     pub(super) fn run_backward<I: Integer, C: Float, D: Float>(
@@ -68,14 +80,14 @@ impl<'a> Moe<'a> {
 
         let lease_columns = |of: &Matrix| self.lease_columns(wgrad_recipe, of, &groups);
         let pads_dy = kept.is_some() || x.is_some() && wgrad_recipe.quantizes();
-        let mut rows = if dgrad.is_some() { self.lease_rows(recipe, "dy", &dy)? } else { None };
+        let mut rows =
+            if dgrad.is_some() { self.lease_rows(recipe, "dy", &dy, &groups)? } else { None };
         let mut columns = pads_dy.then(|| lease_columns(&dy)).transpose()?;
-        let by_rows = rows.as_mut().map(|rows| (recipe, rows.view_mut()));
+        let by_rows = rows.as_mut().map(|rows| rows.destination(recipe));
         let by_columns = columns.as_mut().map(|columns| (wgrad_recipe, columns.view_mut()));
         recipe::quantize_tokens(&dy, &groups, by_rows, by_columns)?;
         if let Some((w, dx)) = dgrad {
-            let dy = rows.as_ref().map_or(dy.view(), Lease::view);
-            self.multiply(recipe, &dy, &w.as_any().t(), &groups, dx)?;
+            self.multiply(recipe, (&dy, rows.as_ref()), &w.as_any().t(), &groups, dx)?;
         }
         drop(rows);
 
@@ -97,23 +109,25 @@ impl<'a> Moe<'a> {
         }
     }
 
-    /// Quantizes `w`, and multiplies each group of `rows` by the transpose of its matrix.
+    /// Quantizes `w`, and multiplies each group of `x`, or of its quantized `rows`, by the
+    /// transpose of its matrix.
     fn multiply<C: Float>(
         &self,
         recipe: Recipe,
-        rows: &Matrix,
+        (x, rows): (&Matrix, Option<&Rows<'_>>),
         w: &Tensor<AnyFormat, 3>,
         groups: &PaddedGroups,
         out: &mut Tensor<C, 2>,
     ) -> Result<()> {
         let product = GroupedMatmul::new().precision(self.precision);
-        if !recipe.quantizes() {
-            return product.run(rows, w, groups.bounds(), out);
-        }
+        let Some(Rows { values, padded_scales }) = rows else {
+            return product.run(x, w, groups.bounds(), out);
+        };
         let shelf = self.workspace.map(MoeWorkspace::stacks);
         let mut q = Lease::new(shelf, &Need::like(w, recipe.weights())?)?;
         recipe.quantize_weights(w, &mut q.view_mut())?;
-        product.run(rows, &q.view(), groups.bounds(), out)
+        let (scales, ends) = (padded_scales.as_ref().map(Lease::view), groups.bounds().as_any());
+        product.run_under(&values.view(), scales.as_deref(), &q.view(), &ends, out)
     }
 
     /// Room for `x` with blocks along its rows, unless it is multiplied as it is.
@@ -122,14 +136,22 @@ impl<'a> Moe<'a> {
         recipe: Recipe,
         argument: &'static str,
         x: &Matrix,
-    ) -> Result<Option<Lease<'a, 2>>> {
+        groups: &PaddedGroups,
+    ) -> Result<Option<Rows<'a>>> {
         let format = recipe.rows();
         if format.is_packed() && !x.size(1).is_multiple_of(2) {
             let rule = "its rows must have an even length, unless the precision is fast";
             return Err(TensorError::Unsuited { argument, format, rule }.into());
         }
         let shelf = self.workspace.map(MoeWorkspace::matrices);
-        let lease = || Lease::new(shelf, &Need::like(x, format)?);
+        let lease = || {
+            let blocks = recipe.padded_scales(x.size(1));
+            let stored = if blocks.is_some() { FormatInfo::plain(format.code) } else { format };
+            let scales =
+                |blocks| Lease::new(shelf, &Need::columns(x.device()?, f32::INFO, blocks, groups));
+            let values = Lease::new(shelf, &Need::like(x, stored)?)?;
+            Ok(Rows { values, padded_scales: blocks.map(scales).transpose()? })
+        };
         recipe.quantizes().then(lease).transpose()
     }
 

@@ -4,10 +4,11 @@ use zellige::prelude::*;
 use zellige::{FormatInfo, Result, TensorError};
 
 use super::Matrix;
+use crate::matmul::fold::GROUP;
 use crate::quantize::{Coder, Folding, Output};
 use crate::{PaddedGroups, Precision, Rounding, quantize_with};
 
-const GROUPS_OF_128: FormatInfo = Fp8::<1, 128>::INFO;
+const GROUPS_OF_128: FormatInfo = Fp8::<1, GROUP>::INFO;
 const DEEPSEEK: FormatInfo = Fp8::<128, 128>::INFO;
 
 /// How the operands of a product are made.
@@ -20,6 +21,9 @@ pub(super) struct Recipe {
 
 /// An operand to write.
 type Destination<'a> = (Recipe, ViewMut<'a, AnyFormat, 2>);
+
+/// The same along rows, with any [`Output::padded_scales`].
+pub(super) type RowDestination<'a> = (Destination<'a>, Option<ViewMut<'a, AnyFormat, 2>>);
 
 impl Recipe {
     pub fn new(format: FormatInfo, rounding: Rounding, precision: Precision) -> Result<Self> {
@@ -43,6 +47,12 @@ impl Recipe {
     /// The format of `x` and `dy` with blocks along their rows.
     pub fn rows(self) -> FormatInfo {
         if self.folding.is_some() || self.format == DEEPSEEK { GROUPS_OF_128 } else { self.format }
+    }
+
+    /// How many scales each row of `width` values keeps apart from its codes, with the groups padded
+    /// so that the product can fetch them in bulk.
+    pub fn padded_scales(self, width: usize) -> Option<usize> {
+        (self.rows() == GROUPS_OF_128).then(|| width.div_ceil(GROUP))
     }
 
     /// The format of their transposes.
@@ -70,21 +80,21 @@ impl Recipe {
 pub(super) fn quantize_tokens<'a>(
     x: &Matrix,
     groups: &PaddedGroups,
-    mut rows: Option<Destination<'a>>,
+    mut rows: Option<RowDestination<'a>>,
     columns: Option<Destination<'a>>,
 ) -> Result<()> {
     // No tile holds a whole row.
-    if let Some((recipe, mut q)) = rows.take_if(|(recipe, _)| recipe.format == Fp8Row::INFO) {
+    if let Some(((recipe, mut q), _)) = rows.take_if(|((it, _), _)| it.format == Fp8Row::INFO) {
         quantize_with(x, &mut q, recipe.rounding)?;
     }
-    let output = |(recipe, q): Destination<'a>| -> Result<_> {
+    let output = |((recipe, q), padded_scales): RowDestination<'a>| -> Result<_> {
         let coder = match recipe.folding {
             Some(folding) => Coder::Folded(folding),
             None => groups.coder(x, recipe.rows(), recipe.rounding)?,
         };
-        Ok(Output { q, coder })
+        Ok(Output { q, padded_scales, coder })
     };
-    match (rows.map(output).transpose()?, columns.map(output).transpose()?) {
+    match (rows.map(output).transpose()?, columns.map(|it| output((it, None))).transpose()?) {
         (None, None) => Ok(()),
         (rows, columns) => groups.write(x, rows, columns),
     }

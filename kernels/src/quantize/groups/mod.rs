@@ -96,7 +96,7 @@ impl PaddedGroups {
         let mut q = x.device()?.zeros_in(Self::stored_as(format), shape)?;
         let x = x.as_any();
         let coder = self.coder(&x.t(), format, rounding)?;
-        self.write(&x.t(), None, Some(Output { q: q.view_mut(), coder }))?;
+        self.write(&x.t(), None, Some(Output { q: q.view_mut(), padded_scales: None, coder }))?;
         Ok(q)
     }
 
@@ -155,13 +155,14 @@ impl PaddedGroups {
     pub(crate) fn write(
         &self,
         x: &Tensor<AnyFormat, 2>,
-        rows: Option<Output<'_>>,
+        mut rows: Option<Output<'_>>,
         columns: Option<Output<'_>>,
     ) -> Result<()> {
-        let [length, groups] = [self.length, self.ends.size(0)].map(|n| Index::new(n as i64));
+        let sizes = [self.length, self.ends.size(0)].map(|n| Index::new(n as i64));
+        let mut padded_scales = rows.as_mut().and_then(|it| it.padded_scales.take());
         let (mut rows, first) = rows.map(|it| (it.q, it.coder)).unzip();
         let (mut columns, second) = columns.map(|it| (it.q, it.coder)).unzip();
-        let coders = [first, second];
-        tiles::quantize_groups(x, length, &self.runs, groups, &mut rows, &mut columns, &coders)
+        let (runs, scales, coders) = (&self.runs, &mut padded_scales, &[first, second]);
+        tiles::quantize_groups(x, sizes, runs, &mut rows, scales, &mut columns, coders)
     }
 }

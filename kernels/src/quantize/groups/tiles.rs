@@ -14,6 +14,9 @@ const TILE: [usize; 2] = [RUN; 2];
 /// A tensor to write, and how its codes and scales are made.
 pub(crate) struct Output<'a> {
     pub q: ViewMut<'a, AnyFormat, 2>,
+    /// For bare codes whose rows stay where they are: their 1x128 scales, with the groups padded, as
+    /// `[blocks, padded length]`.
+    pub padded_scales: Option<ViewMut<'a, AnyFormat, 2>>,
     pub coder: Coder,
 }
 
@@ -40,14 +43,14 @@ impl Coder {
         }
     }
 
-    /// Writes `values`, which belong to `group`, into `q` from `corner` on.
+    /// Writes `values`, which belong to `group`, into `q` from `corner` on. Returns their scales.
     fn store(
         &self,
         q: &mut Tensor<AnyFormat, 2>,
         corner: [Index; 2],
         group: Index,
         values: Tile<f32, 2>,
-    ) {
+    ) -> Tile<AnyFormat, 2> {
         let format = q.format();
         let quantized = match self {
             Self::Cast => values.cast_to(format.code),
@@ -72,6 +75,7 @@ impl Coder {
             q.scales_mut().store(in_units(corner, scaling.block), quantized.scales());
         }
         store_codes(&mut q.codes_mut(), format, corner, quantized.codes());
+        quantized.scales()
     }
 }
 
@@ -79,13 +83,14 @@ impl Coder {
 #[kernel]
 pub(super) fn quantize_groups(
     x: &Tensor<AnyFormat, 2>,
-    length: Index,
+    sizes: [Index; 2],
     runs: &Tensor<i64, 2>,
-    groups: Index,
     rows: &mut Option<ViewMut<'_, AnyFormat, 2>>,
+    padded_scales: &mut Option<ViewMut<'_, AnyFormat, 2>>,
     columns: &mut Option<ViewMut<'_, AnyFormat, 2>>,
     coders: &[Option<Coder>; 2],
 ) {
+    let [length, groups] = sizes;
     require(x.dim(0) == length, "the grouped axis of `x` must have the groups' `length`");
     // Two blocks must fit on a multiprocessor, so that one computes while the other waits. With 64
     // values for each thread, two costly coders would take too many registers.
@@ -99,7 +104,10 @@ pub(super) fn quantize_groups(
         let tile = x.slice(0, start..read).load((0, column), TILE);
         if let Some((q, coder)) = rows.as_mut().zip(coders[0].as_ref()) {
             let corner = [Index::new(0), column];
-            coder.store(&mut q.slice_mut(0, start..stop), corner, group, tile.cast());
+            let scales = coder.store(&mut q.slice_mut(0, start..stop), corner, group, tile.cast());
+            if let Some(padded) = padded_scales.as_mut() {
+                padded.t_mut().store([index * RUN, column / RUN], scales);
+            }
         }
         if let Some((q, coder)) = columns.as_mut().zip(coders[1].as_ref()) {
             coder.store(q, [column, index * RUN], group, turned(tile));
