@@ -58,7 +58,9 @@ pub fn emit<'s>(
     kernels.expect("the module was just parsed").append_operation(function);
     b.take_failure().map_or(Ok(()), Err)?;
     session.verify(&module)?;
-    Ok((module, launch))
+    // The code is the same either way.
+    let persistent = launch.persistent && decisions.kernel.hints.persistent != Some(false);
+    Ok((module, Launch { persistent, ..launch }))
 }
 
 pub(super) fn param_type(param: &Param) -> &'static str {

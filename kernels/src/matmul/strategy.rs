@@ -225,7 +225,7 @@ impl Problem {
     }
 
     /// Whether each group has so few rows that reading its weights takes longest.
-    fn streams_weights(&self) -> bool {
+    pub fn streams_weights(&self) -> bool {
         self.groups > 1 && (SHORT + 1..=2 * SHORT).contains(&self.sizes[0])
     }
 
