@@ -8,12 +8,17 @@ use zellige_codegen::Target;
 
 use crate::backend::Backend;
 use crate::cpu::Cpu;
-use crate::cuda::{self, Cuda};
+use crate::cuda::NVIDIA;
+use crate::driver::Maker;
+use crate::hip::AMD;
 use crate::journal::{Journals, Wait};
 use crate::launch::Cache;
 use crate::offline::Offline;
 use crate::stream::Lanes;
 use crate::{Error, Gpu, Result, Variant};
+
+/// In the order in which `auto` tries their GPUs.
+static MAKERS: [&Maker; 2] = [&NVIDIA, &AMD];
 
 /// A place where tensors live and kernels run.
 ///
@@ -34,7 +39,7 @@ struct Shared {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// What [`Device::open`] calls it: `cpu`, `cuda:0`.
+    /// What [`Device::open`] calls it: `cpu`, `cuda:0`, `hip:0`.
     pub id: String,
     /// What its maker calls it.
     pub name: String,
@@ -77,16 +82,28 @@ impl Device {
 
     /// The NVIDIA GPU with this ordinal. Opening it again gives the same device.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(device) = open.get(&ordinal) {
-            return Ok(device.clone());
-        }
-        Ok(open.entry(ordinal).or_insert(Self::new_cuda(ordinal, None)?).clone())
+        Self::shared_gpu(&NVIDIA, ordinal)
     }
 
-    fn new_cuda(ordinal: usize, target: Option<Target>) -> Result<Self> {
-        let (info, backend) = Cuda::open(ordinal, target)?;
+    /// The AMD GPU with this ordinal. Opening it again gives the same device.
+    ///
+    /// HIP's library is loaded on first use: from `ZELLIGE_HIP_LIBRARY` if that is set.
+    pub fn hip(ordinal: usize) -> Result<Self> {
+        Self::shared_gpu(&AMD, ordinal)
+    }
+
+    fn shared_gpu(maker: &Maker, ordinal: usize) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<(&str, usize), Device>> = Mutex::new(BTreeMap::new());
+        let (mut open, id) =
+            (OPEN.lock().unwrap_or_else(PoisonError::into_inner), (maker.kind, ordinal));
+        if let Some(device) = open.get(&id) {
+            return Ok(device.clone());
+        }
+        Ok(open.entry(id).or_insert(Self::new_gpu(maker, ordinal, None)?).clone())
+    }
+
+    fn new_gpu(maker: &Maker, ordinal: usize, target: Option<Target>) -> Result<Self> {
+        let (info, backend) = maker.open(ordinal, target)?;
         let lanes = Lanes::new(&backend)?;
         Ok(Self::new(info, backend, lanes))
     }
@@ -94,9 +111,10 @@ impl Device {
     /// A new device on the same GPU, which runs the code of `target`. It shares no tensors with this.
     #[doc(hidden)]
     pub fn with_target(&self, target: Target) -> Result<Self> {
-        let ordinal = self.0.info.id.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
-        let ordinal = ordinal.ok_or(Error::Unsupported("only a GPU can run another target"))?;
-        Self::new_cuda(ordinal, Some(target))
+        let gpu = parse_gpu(&self.0.info.id);
+        let (maker, ordinal) =
+            gpu.ok_or(Error::Unsupported("only a GPU can run another target"))?;
+        Self::new_gpu(maker, ordinal, Some(target))
     }
 
     /// A stand-in for a GPU that need not be there. Its tensors have no memory, and a launch
@@ -116,35 +134,31 @@ impl Device {
 
     /// The device called `cpu`, `cuda:N` or `hip:N`; for `auto`, the first usable GPU, else the CPU.
     pub fn open(name: &str) -> Result<Self> {
-        let id = name.to_ascii_lowercase();
-        let (kind, ordinal) = id.split_once(':').unwrap_or((&id, "0"));
-        match (kind, ordinal.parse()) {
-            _ if id == "auto" => Self::gpus().next().map_or_else(Self::last_resort, Ok),
-            _ if id == "cpu" => Ok(Self::cpu()),
-            _ if id == Cpu::CHECKED => Ok(Self::cpu_checked()),
-            ("cuda", Ok(ordinal)) => Self::cuda(ordinal),
-            ("hip", Ok(ordinal)) => Err(Error::Unavailable {
-                device: format!("hip:{ordinal}"),
-                reason: "AMD GPUs are not supported".to_owned(),
-            }),
-            _ => Err(Error::UnknownDevice { name: name.to_owned() }),
+        match &*name.to_ascii_lowercase() {
+            "auto" => Self::gpus().next().map_or_else(Self::last_resort, Ok),
+            "cpu" => Ok(Self::cpu()),
+            Cpu::CHECKED => Ok(Self::cpu_checked()),
+            id => match parse_gpu(id) {
+                Some((maker, ordinal)) => Self::shared_gpu(maker, ordinal),
+                None => Err(Error::UnknownDevice { name: name.to_owned() }),
+            },
         }
     }
 
     /// The CPU and every GPU of this machine, usable or not. None is opened.
     pub fn list() -> Vec<DeviceInfo> {
-        std::iter::once(Cpu::info()).chain(cuda::list()).collect()
+        std::iter::once(Cpu::info()).chain(list_gpus()).collect()
     }
 
     /// The GPUs that can run kernels, each opened when its turn comes.
     fn gpus() -> impl Iterator<Item = Self> {
         let usable = |info: &DeviceInfo| info.target.is_some() && info.unusable.is_none();
-        Self::list().into_iter().filter(usable).filter_map(|info| Self::open(&info.id).ok())
+        list_gpus().filter(usable).filter_map(|info| Self::open(&info.id).ok())
     }
 
     /// The CPU. But whoever names a target wants a GPU, and should hear why it cannot run that.
     fn last_resort() -> Result<Self> {
-        match cuda::list().first() {
+        match list_gpus().next() {
             Some(gpu) if crate::variable(Gpu::TARGET_VARIABLE).is_some() => Self::open(&gpu.id),
             _ => Ok(Self::cpu()),
         }
@@ -193,6 +207,17 @@ impl Device {
     pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
     }
+}
+
+/// Every GPU. A maker's driver is loaded only when its turn comes.
+fn list_gpus() -> impl Iterator<Item = DeviceInfo> {
+    MAKERS.iter().flat_map(|maker| maker.list())
+}
+
+/// The maker and the ordinal in an id such as `cuda:1`. Without an ordinal, it means the first.
+fn parse_gpu(id: &str) -> Option<(&'static Maker, usize)> {
+    let (kind, ordinal) = id.split_once(':').unwrap_or((id, "0"));
+    Some((MAKERS.iter().find(|maker| maker.kind == kind)?, ordinal.parse().ok()?))
 }
 
 impl PartialEq for Device {

@@ -11,12 +11,11 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn bad_names_are_refused() -> Result<()> {
-    for name in ["", "gpu", "cpu:0", "cuda:", "cuda:-1", "cuda:0:0"] {
+    for name in ["", "gpu", "cpu:0", "cuda:", "cuda:-1", "cuda:0:0", "hip:x"] {
         ensure!(matches!(Device::open(name), Err(Error::UnknownDevice { .. })), "{name:?}");
     }
     ensure!(matches!(Device::open("cuda:4096"), Err(Error::Unavailable { .. })));
-    let amd = Device::open("hip:0").unwrap_err();
-    assert_eq!(amd.to_string(), "hip:0 is not available: AMD GPUs are not supported");
+    ensure!(matches!(Device::open("hip:4096"), Err(Error::Unavailable { .. })));
     Ok(())
 }
 

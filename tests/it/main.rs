@@ -13,6 +13,7 @@ mod devices;
 mod examples;
 mod formats;
 mod grouped;
+mod hip;
 mod kernels;
 mod language;
 mod launch;
@@ -35,6 +36,7 @@ mod random;
 mod runtime;
 mod scaled;
 mod scaled_matmul;
+mod simulated;
 mod suite;
 mod tuning;
 
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
     }
     let mut suite = Suite::new();
     devices::register(&mut suite);
+    hip::register(&mut suite);
     memory::register(&mut suite);
     launch::register(&mut suite);
     runtime::register(&mut suite);
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
     #[cfg(feature = "jit")]
     random::register(&mut suite);
     let arguments = Arguments::from_args();
+    simulated::sample(&mut suite);
     let passed = suite.run(&arguments);
     #[cfg(feature = "jit")]
     let passed = passed & what_the_cpu_ran_assembles(arguments);

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::{Arguments, Failed, Trial};
 use zellige::{Device, Target};
 
-use crate::mock;
+use crate::{hip, mock, simulated};
 
 /// Set in a child process that runs one test.
 const ALONE: &str = "ZELLIGE_TEST_ALONE";
@@ -111,23 +111,79 @@ impl Suite {
         test: T,
     ) {
         self.on_mock(test);
-        let (name, gpu) = (format!("{}::gpu", name::<T>()), self.gpu.clone());
+        self.alone_on_gpu(test);
+    }
+
+    /// [`Self::alone_on_each_driver`], but not on an AMD GPU.
+    pub fn alone_on_cuda<T: Fn(&Device) -> Result<()> + Copy + Send + 'static>(&mut self, test: T) {
+        self.on_mock(test);
+        if !self.gpu.as_ref().is_ok_and(hip::is_amd) {
+            self.alone_on_gpu(test);
+        }
+    }
+
+    /// Adds a test as `NAME::gpu` if that is the simulator. It runs in a process of its own, with
+    /// these environment variables, under which the GPU may not open.
+    pub fn on_simulator_with<T: FnOnce() -> Result<()> + Send + 'static>(
+        &mut self,
+        variables: &'static [(&str, &str)],
+        test: T,
+    ) {
+        if is_alone() || self.gpu.as_ref().is_ok_and(simulated::is_simulator) {
+            self.trials.push(alone(format!("{}::gpu", name::<T>()), variables, test));
+        }
+    }
+
+    /// [`Self::plain`] in a process of its own, with these environment variables. It is ignored if
+    /// one has no value.
+    pub fn alone_with<T: FnOnce() -> Result<()> + Send + 'static>(
+        &mut self,
+        variables: &[(&'static str, Option<String>)],
+        test: T,
+    ) {
+        let values = variables.iter().map(|(name, value)| Some((*name, &*value.clone()?.leak())));
+        let values: Option<Vec<_>> = values.collect();
+        let is_ignored = values.is_none();
+        let trial = alone(name::<T>().to_owned(), values.unwrap_or_default().leak(), test);
+        self.trials.push(trial.with_ignored_flag(is_ignored));
+    }
+
+    fn alone_on_gpu<T: FnOnce(&Device) -> Result<()> + Send + 'static>(&mut self, test: T) {
+        let gpu = self.gpu.clone();
         let is_ignored = gpu.is_err() && std::env::var_os("ZELLIGE_REQUIRE_GPU").is_none();
-        let trial = Trial::test(name.clone(), move || {
-            let gpu = gpu?;
-            let outcome = match std::env::var_os(ALONE) {
-                Some(_) => test(&gpu).and_then(|()| Ok(gpu.synchronize()?)),
-                None => run_alone(&name, &mut Command::new(std::env::current_exe()?)),
-            };
-            outcome.map_err(failure)
+        let trial = alone(format!("{}::gpu", name::<T>()), &[], move || {
+            let gpu = gpu.map_err(anyhow::Error::msg)?;
+            test(&gpu).and_then(|()| Ok(gpu.synchronize()?))
         });
         self.trials.push(trial.with_ignored_flag(is_ignored));
+    }
+
+    /// Keeps only the tests whose names are `wanted`.
+    pub fn retain(&mut self, mut wanted: impl FnMut(&str) -> bool) {
+        self.trials.retain(|trial| wanted(trial.name()));
     }
 
     /// Runs the tests that `arguments` select, and tells whether they passed.
     pub fn run(self, arguments: &Arguments) -> bool {
         !libtest_mimic::run(arguments, self.trials).has_failed()
     }
+}
+
+fn is_alone() -> bool {
+    std::env::var_os(ALONE).is_some()
+}
+
+/// A test that runs in a process of its own, with these environment variables.
+fn alone(
+    name: String,
+    variables: &'static [(&str, &str)],
+    test: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Trial {
+    Trial::test(name.clone(), move || {
+        let mut child = Command::new(std::env::current_exe()?);
+        child.envs(variables.iter().copied());
+        if is_alone() { test() } else { run_alone(&name, &mut child) }.map_err(failure)
+    })
 }
 
 /// Has `child`, which is this binary, run the test called `name`, and fails with what it printed.
@@ -149,6 +205,9 @@ fn find_gpu() -> Result<Device, String> {
 }
 
 fn with_older_targets(gpu: &Device) -> Vec<(String, Result<Device, String>)> {
+    if hip::is_amd(gpu) {
+        return Vec::new();
+    }
     let older = Target::ALL.iter().copied().take_while(|&target| Some(target) != gpu.target());
     let open = |target| gpu.with_target(target).map_err(|error| error.to_string());
     // No other GPU runs Hopper's code.

@@ -10,8 +10,8 @@ use zellige_dsl::host::Array;
 use zellige_dsl::number::Number;
 use zellige_dsl::{Tensor, View, ViewMut};
 
-use super::memory::DeviceMemory;
-use super::queue::CudaQueue;
+use super::calls;
+use crate::driver::{DeviceMemory, GpuQueue};
 use crate::storage::Allocation;
 use crate::stream::Users;
 use crate::{Device, Result, Stream};
@@ -44,8 +44,8 @@ impl CudarcStream {
     }
 
     fn check_context(&self, context: &CudaContext, what: &str) -> Result<()> {
-        let ours = &CudaQueue::of(&*self.lane.queue).context;
-        if context.cu_ctx() == ours.handle {
+        let ours = &GpuQueue::of(&*self.lane.queue).context;
+        if calls::handle(context.cu_ctx()) == ours.handle {
             return Ok(());
         }
         let reason = match context.ordinal() {

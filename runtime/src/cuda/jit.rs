@@ -8,10 +8,10 @@ use cudarc::driver::sys::CUjit_option::{
 };
 use cudarc::driver::sys::{CUjit_option, CUmodule, CUresult};
 
-use super::context::Context;
-use super::driver::{self, call, status};
+use super::calls::{self, call, status};
 use super::ptx_compiler;
 use crate::disk::{Kind, Store};
+use crate::driver::{self, Context, terminated};
 use crate::{Error, Result};
 
 /// Makes `ptx` a module of `context`.
@@ -26,7 +26,7 @@ pub(super) fn load(context: &Context, ptx: &str) -> Result<CUmodule> {
 
 /// The machine code of `ptx` for the GPU of `context`.
 pub(super) fn cubin(context: &Context, ptx: &str) -> Result<Vec<u8>> {
-    let [major, minor] = context.card.compute_capability;
+    let [major, minor] = super::compute_capability(context.card.handle)?;
     // Code for a target such as `sm_90a` must be assembled under that very name.
     let specific = directive(ptx, ".target").filter(|target| target.ends_with('a'));
     let architecture = specific.map_or_else(|| format!("sm_{major}{minor}"), str::to_owned);
@@ -89,11 +89,6 @@ fn directive<'a>(ptx: &'a str, name: &str) -> Option<&'a str> {
     ptx.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
 }
 
-/// `text` as C wants it.
-pub(super) fn terminated(text: &str) -> Vec<u8> {
-    [text.as_bytes(), &[0]].concat()
-}
-
 /// A buffer for the compiler's complaints, and the options that point the driver at it.
 struct ErrorLog {
     text: Vec<u8>,
@@ -117,6 +112,6 @@ impl ErrorLog {
     }
 
     fn check(&self, call: &'static str, status: CUresult) -> Result<()> {
-        driver::check_with_log(call, status, &driver::text(&self.text))
+        calls::check_with_log(call, status, &driver::text(&self.text))
     }
 }

@@ -1,117 +1,126 @@
 //! NVIDIA GPUs, through the driver alone: users need no CUDA toolkit.
 
-mod context;
-mod driver;
-mod event;
-mod graph;
+mod calls;
 mod interop;
 mod jit;
-mod memory;
-mod module;
+mod kernel;
 mod ptx_compiler;
-mod queue;
-mod target;
 mod tensor_map;
 
-use std::sync::Arc;
+use std::ptr;
+use std::sync::{Arc, LazyLock};
 
-use zellige_codegen::{Options, Target};
-use zellige_dsl::ir::Kernel;
-use zellige_dsl::number::DType;
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use zellige_codegen::{Compiled, Target};
 
-use crate::backend::{Allocated, Backend, Event, Executable, Memory, Queue, Replay};
-use crate::supplier::Supplier;
-use crate::{DeviceInfo, Error, Result};
-use context::{Card, Context};
-use event::CudaEvent;
-use graph::CudaGraph;
+use crate::Result;
+use crate::backend::Executable;
+use crate::driver::{self, Api, Card, Context, Driver, Handle, Maker};
+use calls::call;
 pub use interop::{CudarcStream, Loans};
-use memory::DeviceMemory;
-use module::Module;
+use kernel::CudaKernel;
 pub(crate) use ptx_compiler::assemble;
-use queue::CudaQueue;
 
-pub(crate) struct Cuda {
-    context: Arc<Context>,
-    supplier: Supplier,
-}
+pub(crate) static NVIDIA: Maker = Maker { name: "NVIDIA", kind: "cuda", driver: Cuda::get };
+
+struct Cuda(Api);
 
 impl Cuda {
-    pub(crate) fn open(ordinal: usize, asked: Option<Target>) -> Result<(DeviceInfo, Self)> {
-        let unavailable = |reason| Error::Unavailable { device: format!("cuda:{ordinal}"), reason };
-        if !driver::is_installed() {
-            return Err(unavailable("the NVIDIA driver (libcuda) is not installed".to_owned()));
+    fn get() -> Result<&'static dyn Driver, String> {
+        static CUDA: LazyLock<Option<Cuda>> = LazyLock::new(|| {
+            // SAFETY: it is CUDA's driver.
+            calls::library().map(|library| Cuda(unsafe { Api::find(library, &calls::DIALECT) }))
+        });
+        Ok(CUDA.as_ref().ok_or("the NVIDIA driver (libcuda) is not installed")?)
+    }
+}
+
+impl Driver for Cuda {
+    fn api(&self) -> &Api {
+        &self.0
+    }
+
+    fn cards(&self) -> Result<Vec<Card>> {
+        let mut count = 0;
+        // SAFETY: `cuInit` may be repeated, and `count` is there to be written.
+        unsafe {
+            call!(cuInit(0))?;
+            call!(cuDeviceGetCount(&mut count))?;
         }
-        let cards = Card::all().map_err(|error| unavailable(error.to_string()))?;
-        let Some(card) = cards.get(ordinal) else {
-            return Err(unavailable(format!("the number of NVIDIA GPUs is {}", cards.len())));
-        };
-        let gpu = target::choose(card, asked).map_err(unavailable)?;
-        let backend = Self { context: Arc::new(Context::new(card)?), supplier: Supplier::new(gpu) };
-        Ok((describe(ordinal, card, asked), backend))
+        (0..count).map(card).collect()
+    }
+
+    fn retain_context(&self, card: &Card) -> Result<Handle> {
+        let mut context = ptr::null_mut();
+        // SAFETY: `context` is there to be written.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, card.handle)) }?;
+        Ok(calls::handle(context))
+    }
+
+    unsafe fn release_context(&self, card: &Card) {
+        // SAFETY: the caller is done with the context.
+        let _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(card.handle)) };
+    }
+
+    fn current_context(&self) -> Result<Option<Handle>> {
+        let mut context = ptr::null_mut();
+        // SAFETY: `context` is there to be written.
+        unsafe { call!(cuCtxGetCurrent(&mut context)) }?;
+        Ok((!context.is_null()).then(|| calls::handle(context)))
+    }
+
+    unsafe fn set_context(&self, context: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for the context.
+        unsafe { call!(cuCtxSetCurrent(calls::pointer(context))) }
+    }
+
+    unsafe fn context_of(&self, stream: Handle) -> Result<Handle> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the caller vouches for the stream, and `context` is there to be written.
+        unsafe { call!(cuStreamGetCtx(calls::pointer(stream), &mut context)) }?;
+        Ok(calls::handle(context))
+    }
+
+    fn load(&self, context: &Arc<Context>, compiled: Compiled) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(CudaKernel::load(context, compiled)?))
     }
 }
 
-/// Every NVIDIA GPU; none without a working driver.
-pub(crate) fn list() -> Vec<DeviceInfo> {
-    let cards = Card::all().unwrap_or_default();
-    cards.iter().enumerate().map(|(ordinal, card)| describe(ordinal, card, None)).collect()
+fn card(ordinal: i32) -> Result<Card> {
+    let (mut handle, mut name, mut memory_bytes) = (0, [0u8; 256], 0);
+    // SAFETY: each pointer is to a local of the type and length that the call writes.
+    unsafe {
+        call!(cuDeviceGet(&mut handle, ordinal))?;
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, handle))?;
+        call!(cuDeviceTotalMem_v2(&mut memory_bytes, handle))?;
+    }
+    let [major, minor] = compute_capability(handle)?;
+    let targets = Target::ALL.iter().copied().filter(|target| target.runs_on(major, minor));
+    Ok(Card {
+        ordinal,
+        handle,
+        name: driver::text(&name),
+        chip: format!("compute capability {major}.{minor}"),
+        targets: Ok(targets.collect()),
+        multiprocessors: attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        shared_bytes: attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        memory_bytes,
+        has_memory_pools: attribute(handle, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+            .is_ok_and(|supported| supported != 0),
+    })
 }
 
-fn describe(ordinal: usize, card: &Card, asked: Option<Target>) -> DeviceInfo {
-    let gpu = target::choose(card, asked);
-    DeviceInfo {
-        id: format!("cuda:{ordinal}"),
-        name: card.name.clone(),
-        target: gpu.as_ref().ok().map(|gpu| gpu.target),
-        unusable: gpu.err(),
-    }
+fn compute_capability(gpu: CUdevice) -> Result<[u32; 2]> {
+    Ok([
+        attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    ])
 }
 
-impl Backend for Cuda {
-    fn supplier(&self) -> Option<&Supplier> {
-        Some(&self.supplier)
-    }
-
-    fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue::new(&self.context)?.listed()))
-    }
-
-    unsafe fn foreign_queue(&self, handle: usize) -> Result<Box<dyn Queue>> {
-        let handle = std::ptr::with_exposed_provenance_mut(handle);
-        // SAFETY: the caller vouches for the stream.
-        Ok(Box::new(unsafe { CudaQueue::foreign(&self.context, handle) }?.listed()))
-    }
-
-    fn event(&self) -> Result<Box<dyn Event>> {
-        Ok(Box::new(CudaEvent::timed(&self.context)?))
-    }
-
-    fn graph(&self, work: &dyn Fn(&dyn Queue) -> Result<()>) -> Result<Option<Box<dyn Replay>>> {
-        Ok(Some(Box::new(CudaGraph::capture(&self.context, work)?)))
-    }
-
-    fn allocate(&self, queue: &dyn Queue, _: DType, bytes: usize) -> Allocated {
-        Ok(DeviceMemory::zeroed(queue, bytes)?.map(|memory| Box::new(memory) as _))
-    }
-
-    fn allocate_workspace(&self, queue: &dyn Queue, _: DType, bytes: usize) -> Allocated {
-        let memory = DeviceMemory::new(queue, self.context.workspaces, bytes)?;
-        Ok(memory.map(|memory| Box::new(memory) as _))
-    }
-
-    unsafe fn borrow(&self, address: u64, _: DType, bytes: usize) -> Result<Box<dyn Memory>> {
-        memory::check_pointer(&self.context, address, bytes)?;
-        Ok(Box::new(DeviceMemory { address, bytes }))
-    }
-
-    fn load(&self, kernel: &Arc<Kernel>, options: Options) -> Result<Box<dyn Executable>> {
-        let compiled = self.supplier.supply(kernel, options)?;
-        Ok(Box::new(Module::load(&self.context, compiled)?))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        graph::drop_released();
-        self.context.synchronize()
-    }
+fn attribute(gpu: CUdevice, attribute: CUdevice_attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: `value` is there to be written.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, gpu)) }?;
+    Ok(value as u32)
 }

@@ -9,8 +9,7 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use super::driver;
-use crate::{Error, Result};
+use crate::{Error, Result, driver};
 
 const LIBRARY: &str = "libnvidia-ptxjitcompiler.so.1";
 const SUCCESS: c_int = 0;

@@ -14,7 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use zellige_codegen::TensorMap;
 use zellige_dsl::host::Array;
 
-use super::driver::{check, check_with_log, status};
+use super::calls::{check, check_with_log, status};
 use crate::Result;
 
 /// A descriptor, with all that it depends on.

@@ -44,8 +44,8 @@ impl Device {
         Ok(Stream::new(self, self.backend().queue()?))
     }
 
-    /// Another library's stream, by its handle: a `CUstream` or `cudaStream_t`, such as PyTorch's
-    /// `current_stream().cuda_stream`. Zero is the legacy default stream.
+    /// Another library's stream, by its handle: a `cudaStream_t` or `hipStream_t`, such as
+    /// PyTorch's `current_stream().cuda_stream`. Zero is the legacy default stream.
     ///
     /// That library may capture the stream. Its graph then keeps alive the tensors and kernels that
     /// Zellige launched into it, but Zellige does not see the replays, and cannot order them.

@@ -7,7 +7,7 @@ use zellige::{Basis, Bundle, Error, Gpu, Target, Variant};
 
 use super::with_only;
 use crate::cache::{edited, moved, original};
-use crate::{Suite, mock};
+use crate::{Suite, hip, mock};
 
 pub fn register(suite: &mut Suite) {
     suite.plain(a_sample_of_a_range_covers_all_of_it);
@@ -166,8 +166,9 @@ fn pairs_and_shared_memory_need_not_match() -> Result<()> {
 }
 
 fn a_variant_that_assumes_less_serves_too(device: &Device) -> Result<()> {
-    let bundle = Bundle::build([Sm80], |device| copy_zeros::<f32>(device, [8, 63], 8))?;
-    served(&bundle, Sm90a, usual_copy)?;
+    let oldest = device.target().filter(|_| hip::is_amd(device)).unwrap_or(Sm80);
+    let bundle = Bundle::build([oldest], |device| copy_zeros::<f32>(device, [8, 63], 8))?;
+    served(&bundle, device.target().unwrap_or(Sm90a), usual_copy)?;
     let fresh = device.target().map_or(Ok(device.clone()), |own| device.with_target(own))?;
     let device = with_only(&bundle, fresh);
     let values: Vec<_> = (0..20 * 128).map(|index| index as f32).collect();

@@ -7,6 +7,7 @@ mod borrowing;
 mod cost;
 mod cudarc;
 mod driver;
+pub mod foreign;
 mod graphs;
 mod streams;
 
@@ -14,13 +15,14 @@ use anyhow::{Result, ensure};
 use zellige::Error;
 use zellige::prelude::*;
 
-use crate::{Suite, mock};
+use crate::{Suite, mock, simulated};
 
 pub fn register(suite: &mut Suite) {
     borrowing::register(suite);
     cost::register(suite);
     cudarc::register(suite);
     driver::register(suite);
+    foreign::register(suite);
     graphs::register(suite);
     streams::register(suite);
 }
@@ -42,7 +44,8 @@ fn add(x: &Vector, y: &mut Vector) -> zellige::Result<()> {
 
 /// A length at which a real GPU falls behind the host, so that a missing wait would show.
 fn length(device: &Device) -> usize {
-    if device.target().is_some() && !mock::is_active() { 1 << 24 } else { 1 << 12 }
+    let is_real = !mock::is_active() && !simulated::is_simulator(device);
+    if device.target().is_some() && is_real { 1 << 24 } else { 1 << 12 }
 }
 
 fn filled(device: &Device, value: i32) -> zellige::Result<Vector> {

@@ -159,9 +159,23 @@ OPERATIONS: dict[str, Callable[..., Entrant | Sampled]] = {
 }
 
 
+def find_device(name: str) -> torch.device:
+    """PyTorch calls every GPU `cuda`, and each build of it drives those of one maker."""
+    kind, _, ordinal = name.partition(":")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if not getattr(torch.version, kind):
+        raise RuntimeError(f"PyTorch {torch.__version__} was not built for {kind.upper()}")
+    return torch.device("cuda", int(ordinal))
+
+
 def l2_flusher(write_bytes: int, read_bytes: int) -> Callable[[int], None]:
     """Queues a flush of the L2 cache, step for step as `stopwatch.rs` does."""
-    memset = ctypes.CDLL("libcuda.so.1").cuMemsetD8Async
+    if torch.version.hip:
+        # PyTorch brings its own copy of HIP, which is found through the module that links it.
+        memset = ctypes.CDLL(torch._C.__file__).hipMemsetD8Async
+    else:
+        memset = ctypes.CDLL("libcuda.so.1").cuMemsetD8Async
     memset.argtypes = [ctypes.c_uint64, ctypes.c_ubyte, ctypes.c_size_t, ctypes.c_void_p]
     # Unlike `empty`, `zeros` launches a kernel, which is sure to make the context current.
     written = torch.zeros(write_bytes, dtype=torch.uint8, device="cuda")
@@ -172,7 +186,7 @@ def l2_flusher(write_bytes: int, read_bytes: int) -> Callable[[int], None]:
     def flush(writes: int) -> None:
         for _ in range(writes):
             if status := memset(written.data_ptr(), 0, write_bytes, stream):
-                raise RuntimeError(f"cuMemsetD8Async returned {status}")
+                raise RuntimeError(f"{memset.__name__} returned {status}")
         if read_bytes:
             torch.sum(read, dim=1, out=sums)
 
@@ -196,7 +210,7 @@ class Server:
         self.tensors: dict[str, torch.Tensor] = {}
         self.entrants: dict[int, Entrant | Sampled] = {}
         self.ids = itertools.count()
-        self.device = torch.device(device)
+        self.device = find_device(device)
         self.is_gpu = self.device.type == "cuda"
         self.flush: Callable[[int], None] = lambda writes: None
         if self.is_gpu:
@@ -269,7 +283,7 @@ class Server:
             torch.cuda.synchronize()
 
     def _has_lost_its_device(self) -> bool:
-        """After a kernel's fault, every call to CUDA fails."""
+        """After a kernel's fault, every call to the GPU fails."""
         with contextlib.suppress(RuntimeError):
             self._synchronize()
             return False

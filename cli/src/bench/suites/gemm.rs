@@ -1,4 +1,4 @@
-//! The library's GEMM against cuBLAS, in each mode that both have.
+//! The library's GEMM against PyTorch's (cuBLAS or hipBLASLt), in each mode that both have.
 
 use anyhow::Result;
 use zellige::prelude::*;

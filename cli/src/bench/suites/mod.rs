@@ -26,9 +26,9 @@ use super::peers::Library;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Suite {
-    /// The library's GEMM against cuBLAS
+    /// The library's GEMM against PyTorch's
     Gemm,
-    /// Products from standard MX bytes in each precision, against cuBLAS in bf16, beside Triton
+    /// Products from standard MX bytes in each precision, against PyTorch's bf16, beside Triton
     Mx,
     /// Products of few rows, against PyTorch's best
     Skinny,

@@ -2,19 +2,17 @@
 
 use zellige_codegen::Target;
 
-use super::context::Card;
+use super::Card;
 use crate::Gpu;
 
 /// The newest target that `card` runs, unless the caller or `ZELLIGE_TARGET` has `asked` for another.
 pub(super) fn choose(card: &Card, asked: Option<Target>) -> Result<Gpu, String> {
-    let [major, minor] = card.compute_capability;
-    let newest = Target::for_compute_capability(major, minor)
-        .ok_or_else(|| format!("Zellige has no back end for compute capability {major}.{minor}"))?;
+    let (chip, targets) = (&card.chip, card.targets.as_ref()?);
+    let newest = *targets.last().ok_or_else(|| format!("Zellige has no back end for {chip}"))?;
     let check = |target: Target| {
-        let runnable = Target::ALL.iter().filter(|target| target.runs_on(major, minor));
-        target.runs_on(major, minor).then_some(target).ok_or_else(|| {
-            let names = runnable.map(|target| target.name()).collect::<Vec<_>>().join(", ");
-            format!("compute capability {major}.{minor} does not run {target}; it runs {names}")
+        targets.contains(&target).then_some(target).ok_or_else(|| {
+            let names = targets.iter().map(|target| target.name()).collect::<Vec<_>>().join(", ");
+            format!("{chip} does not run {target}; it runs {names}")
         })
     };
     let target = match (asked, crate::variable(Gpu::TARGET_VARIABLE)) {

@@ -1,31 +1,19 @@
 //! Streams: ours, and those of other libraries.
 
 use std::any::Any;
-use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
-use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-use cudarc::driver::sys::{CUevent, CUresult, CUstream};
-
-use super::context::Context;
-use super::driver::{call, status};
-use super::event::CudaEvent;
-use super::graph;
+use super::event::GpuEvent;
+use super::{Api, Context, Handle, api, graph};
 use crate::Result;
 use crate::backend::{Event, Queue};
 
-pub(super) struct CudaQueue {
+pub(crate) struct GpuQueue {
     pub context: Arc<Context>,
     tail: Tail,
     /// Owns the event of the tail.
-    event: CudaEvent,
+    event: GpuEvent,
 }
-
-// SAFETY: the driver lets any thread use a stream, once it has bound the context.
-unsafe impl Send for CudaQueue {}
-// SAFETY: the driver's calls are thread-safe.
-unsafe impl Sync for CudaQueue {}
 
 /// The means to wait for a stream's work.
 ///
@@ -33,8 +21,8 @@ unsafe impl Sync for CudaQueue {}
 /// then be destroyed, or be captured, so there it is recorded after each piece of work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Tail {
-    stream: CUstream,
-    event: CUevent,
+    stream: Handle,
+    event: Handle,
     is_foreign: bool,
 }
 
@@ -44,24 +32,24 @@ impl Tail {
     /// # Safety
     ///
     /// Its queue and `other` are alive, and their context is bound.
-    pub(super) unsafe fn precede(&self, other: CUstream) -> Result<()> {
+    pub(super) unsafe fn precede(&self, api: &Api, other: Handle) -> Result<()> {
         // SAFETY: the caller vouches for the handles.
         unsafe {
             if !self.is_foreign {
-                call!(cuEventRecord(self.event, self.stream))?;
+                api.record_event(self.event, self.stream)?;
             }
-            call!(cuStreamWaitEvent(other, self.event, 0))
+            Ok(api.wait_for_event(other, self.event, 0)?)
         }
     }
 }
 
-impl CudaQueue {
+impl GpuQueue {
     /// A new stream, which does not wait for the legacy default one.
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
-        let (_bound, event) = (context.bind()?, CudaEvent::untimed(context)?);
-        let mut stream = ptr::null_mut();
+        let (_bound, event) = (context.bind()?, GpuEvent::untimed(context)?);
+        let mut stream = Handle::NULL;
         // SAFETY: the context is bound, and `stream` is there to be written.
-        unsafe { call!(cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING as u32)) }?;
+        unsafe { context.api.create_stream(&mut stream, api::STREAM_NON_BLOCKING) }?;
         let tail = Tail { stream, event: event.handle, is_foreign: false };
         Ok(Self { context: context.clone(), tail, event })
     }
@@ -69,20 +57,18 @@ impl CudaQueue {
     /// # Safety
     ///
     /// `stream` is a stream for as long as the queue is given work.
-    pub(super) unsafe fn foreign(context: &Arc<Context>, stream: CUstream) -> Result<Self> {
-        /// `CU_STREAM_PER_THREAD`.
-        const PER_THREAD: usize = 2;
-        let refuse = |reason| Err(context.cannot_borrow(format!("the stream {stream:p}"), reason));
-        if stream.addr() == PER_THREAD {
+    pub(super) unsafe fn foreign(context: &Arc<Context>, stream: Handle) -> Result<Self> {
+        let refuse =
+            |reason| Err(context.cannot_borrow(format!("the stream {:#x}", stream.0), reason));
+        if stream == Handle::PER_THREAD_STREAM {
             return refuse("the per-thread default stream is a different one on each thread");
         }
-        let (_bound, mut owner) = (context.bind()?, ptr::null_mut());
-        // SAFETY: the caller vouches for the stream, and `owner` is there to be written.
-        unsafe { call!(cuStreamGetCtx(stream, &mut owner)) }?;
-        if owner != context.handle {
+        let _bound = context.bind()?;
+        // SAFETY: the caller vouches for the stream.
+        if unsafe { context.driver.context_of(stream) }? != context.handle {
             return refuse("it is not of this GPU's primary context");
         }
-        let event = CudaEvent::untimed(context)?;
+        let event = GpuEvent::untimed(context)?;
         let tail = Tail { stream, event: event.handle, is_foreign: true };
         Ok(Self { context: context.clone(), tail, event })
     }
@@ -93,22 +79,22 @@ impl CudaQueue {
         self
     }
 
-    pub(super) fn of(queue: &dyn Queue) -> &Self {
+    pub(crate) fn of(queue: &dyn Queue) -> &Self {
         (queue as &dyn Any).downcast_ref().expect("a device is given only its own queues")
     }
 
-    pub(super) fn handle(&self) -> CUstream {
+    pub(super) fn handle(&self) -> Handle {
         self.tail.stream
     }
 
-    fn record_event(&self, event: &CudaEvent) -> Result<()> {
+    fn record_event(&self, event: &GpuEvent) -> Result<()> {
         let _current = self.context.make_current()?;
         // SAFETY: the event and the stream are alive, and of the current context.
-        unsafe { call!(cuEventRecord(event.handle, self.handle())) }
+        Ok(unsafe { self.context.api.record_event(event.handle, self.handle()) }?)
     }
 }
 
-impl Queue for CudaQueue {
+impl Queue for GpuQueue {
     fn mark(&self) -> Result<()> {
         if self.tail.is_foreign { self.record_event(&self.event) } else { Ok(()) }
     }
@@ -116,7 +102,7 @@ impl Queue for CudaQueue {
     fn follow(&self, other: &dyn Queue) -> Result<()> {
         let _bound = self.context.bind()?;
         // SAFETY: both queues are alive, and of the bound context.
-        unsafe { Self::of(other).tail.precede(self.handle()) }
+        unsafe { Self::of(other).tail.precede(self.context.api, self.handle()) }
     }
 
     fn finish(&self) -> Result<()> {
@@ -125,29 +111,29 @@ impl Queue for CudaQueue {
         }
         let _bound = self.context.bind()?;
         // SAFETY: the stream is ours, and lives as long as `self`.
-        unsafe { call!(cuStreamSynchronize(self.handle())) }
+        Ok(unsafe { self.context.api.synchronize_stream(self.handle()) }?)
     }
 
     fn record(&self, event: &mut dyn Event) -> Result<()> {
-        self.record_event(CudaEvent::of(event).expect("it is of this device"))
+        self.record_event(GpuEvent::of(event, &self.context).expect("it is of this device"))
     }
 
     fn wait(&self, event: &dyn Event) -> Result<()> {
-        let Some(event) = CudaEvent::of(event) else { return event.synchronize() };
+        let Some(event) = GpuEvent::of(event, &self.context) else { return event.synchronize() };
         let _bound = self.context.bind()?;
         // SAFETY: both are alive, and a stream may wait for an event of any context.
-        unsafe { call!(cuStreamWaitEvent(self.handle(), event.handle, 0)) }
+        Ok(unsafe { self.context.api.wait_for_event(self.handle(), event.handle, 0) }?)
     }
 
     fn is_captured(&self) -> bool {
         let query = || -> Result<bool> {
             let _current = self.context.make_current()?;
-            let mut capture = CU_STREAM_CAPTURE_STATUS_NONE;
+            let mut capture = api::CAPTURE_STATUS_NONE;
             // SAFETY: the stream is alive, and `capture` is there to be written.
-            let status = unsafe { status!(cuStreamIsCapturing(self.handle(), &mut capture)) }?;
+            let outcome = unsafe { self.context.api.capture_status(self.handle(), &mut capture) };
             // Work on the legacy stream would break the capture of any stream that waits for it.
-            let is_implicit = status == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-            Ok(is_implicit || capture != CU_STREAM_CAPTURE_STATUS_NONE)
+            let is_implicit = outcome.is_err_and(|it| it.status == Some(api::CAPTURE_IMPLICIT));
+            Ok(is_implicit || capture != api::CAPTURE_STATUS_NONE)
         };
         // No one else has the handles of ours. If the query fails, so will the work that follows.
         self.tail.is_foreign && query().unwrap_or(false)
@@ -158,7 +144,7 @@ impl Queue for CudaQueue {
     }
 }
 
-impl Drop for CudaQueue {
+impl Drop for GpuQueue {
     fn drop(&mut self) {
         let bound = self.context.bind();
         let mut tails = self.context.tails();
@@ -167,9 +153,9 @@ impl Drop for CudaQueue {
         if bound.is_ok() {
             // SAFETY: the context is bound. The driver lets a destroyed stream finish its work.
             unsafe {
-                let _ = listed.map(|tail| tail.precede(self.context.stream));
+                let _ = listed.map(|tail| tail.precede(self.context.api, self.context.stream));
                 if !self.tail.is_foreign {
-                    let _ = call!(cuStreamDestroy_v2(self.handle()));
+                    let _ = self.context.api.destroy_stream(self.handle());
                 }
             }
         }

@@ -3,26 +3,21 @@
 use std::ops::Range;
 use std::ptr;
 
-use cudarc::driver::sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-use cudarc::driver::sys::{CUdeviceptr, CUmemoryPool, CUresult, CUstream};
-
-use super::context::{Bound, Context};
-use super::driver::{call, check, status};
-use super::graph;
-use super::queue::CudaQueue;
+use super::context::Bound;
+use super::{Api, Context, GpuQueue, Handle, api, graph};
 use crate::Result;
 use crate::backend::{Memory, Queue};
 
 /// A range of addresses. Dropping it frees nothing, as that takes a stream.
-pub(super) struct DeviceMemory {
-    pub address: CUdeviceptr,
+pub(crate) struct DeviceMemory {
+    pub address: u64,
     pub bytes: usize,
 }
 
-/// Binds the context of `queue`, and gives its stream.
-fn bind(queue: &dyn Queue) -> Result<(Bound, CUstream)> {
-    let queue = CudaQueue::of(queue);
-    Ok((queue.context.bind()?, queue.handle()))
+/// Binds the context of `queue`, and gives its driver and its stream.
+fn bind(queue: &dyn Queue) -> Result<(Bound, &'static Api, Handle)> {
+    let queue = GpuQueue::of(queue);
+    Ok((queue.context.bind()?, queue.context.api, queue.handle()))
 }
 
 impl DeviceMemory {
@@ -38,10 +33,10 @@ impl DeviceMemory {
     /// Memory that holds anything, from `pool` or else the GPU's own. `None` if there is no room.
     pub(super) fn new(
         queue: &dyn Queue,
-        pool: Option<CUmemoryPool>,
+        pool: Option<Handle>,
         bytes: usize,
     ) -> Result<Option<Self>> {
-        let context = &CudaQueue::of(queue).context;
+        let context = &GpuQueue::of(queue).context;
         if bytes > context.card.memory_bytes {
             return Ok(None);
         }
@@ -56,36 +51,32 @@ impl DeviceMemory {
         context.synchronize()?;
         if let Some(workspaces) = context.workspaces {
             // SAFETY: the pool lives as long as the context, and keeps what is in use.
-            unsafe { call!(cuMemPoolTrimTo(workspaces, 0)) }?;
+            unsafe { context.api.trim_pool(workspaces, 0) }?;
         }
         attempt()
     }
 
-    fn attempt(
-        queue: &dyn Queue,
-        pool: Option<CUmemoryPool>,
-        bytes: usize,
-    ) -> Result<Option<Self>> {
-        let ((_bound, stream), mut address) = (bind(queue)?, 0);
+    fn attempt(queue: &dyn Queue, pool: Option<Handle>, bytes: usize) -> Result<Option<Self>> {
+        let ((_bound, api, stream), mut address) = (bind(queue)?, 0);
         // SAFETY: the context is bound and owns the pool, and `address` is there to be written.
-        let (function, status) = unsafe {
+        let outcome = unsafe {
             if let Some(pool) = pool {
-                let status = status!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream))?;
-                ("cuMemAllocFromPoolAsync", status)
-            } else if CudaQueue::of(queue).context.card.has_memory_pools {
-                ("cuMemAllocAsync", status!(cuMemAllocAsync(&mut address, bytes, stream))?)
+                api.allocate_from_pool(&mut address, bytes, pool, stream)
+            } else if GpuQueue::of(queue).context.card.has_memory_pools {
+                api.allocate(&mut address, bytes, stream)
             } else {
-                ("cuMemAlloc", status!(cuMemAlloc_v2(&mut address, bytes))?)
+                api.allocate_now(&mut address, bytes)
             }
         };
-        if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            return Ok(None);
+        match outcome {
+            Ok(()) => Ok(Some(Self { address, bytes })),
+            Err(failure) if failure.status == Some(api::OUT_OF_MEMORY) => Ok(None),
+            Err(failure) => Err(failure.into()),
         }
-        check(function, status).map(|()| Some(Self { address, bytes }))
     }
 
     /// The address of `bytes` bytes at `offset`.
-    fn locate(&self, offset: usize, bytes: usize) -> CUdeviceptr {
+    fn locate(&self, offset: usize, bytes: usize) -> u64 {
         assert!(offset <= self.bytes && bytes <= self.bytes - offset, "outside the allocation");
         self.address + offset as u64
     }
@@ -96,18 +87,16 @@ pub(super) fn check_pointer(context: &Context, address: u64, bytes: usize) -> Re
     let Some(last) = bytes.checked_sub(1) else { return Ok(()) };
     let _bound = context.bind()?;
     for (end, byte) in [("first", address), ("last", address + last as u64)] {
-        let (mut ordinal, attribute) = (0i32, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        let (mut ordinal, attribute) = (0i32, api::POINTER_DEVICE_ORDINAL);
         let out = ptr::from_mut(&mut ordinal).cast();
         // SAFETY: the attribute is an `int`, and the driver only looks the address up.
-        let status = unsafe { status!(cuPointerGetAttribute(out, attribute, byte)) }?;
-        let reason = if status == CUresult::CUDA_ERROR_INVALID_VALUE {
-            format!("its {end} element is not in the memory of any GPU")
-        } else {
-            check("cuPointerGetAttribute", status)?;
-            if ordinal == context.card.ordinal {
-                continue;
+        let reason = match unsafe { context.api.pointer_attribute(out, attribute, byte) } {
+            Ok(()) if ordinal == context.card.ordinal => continue,
+            Ok(()) => format!("its {end} element is on {}:{ordinal}", context.kind),
+            Err(failure) if failure.status == Some(api::INVALID_VALUE) => {
+                format!("its {end} element is not in the memory of any GPU")
             }
-            format!("its {end} element is on cuda:{ordinal}")
+            Err(failure) => return Err(failure.into()),
         };
         return Err(context.cannot_borrow(format!("the memory at {address:#x}"), reason));
     }
@@ -120,29 +109,29 @@ impl Memory for DeviceMemory {
     }
 
     fn write(&self, queue: &dyn Queue, offset: usize, source: &[u8]) -> Result<()> {
-        let ((_bound, stream), bytes) = (bind(queue)?, source.len());
+        let ((_bound, api, stream), bytes) = (bind(queue)?, source.len());
         let to = self.locate(offset, bytes);
         // SAFETY: both ranges are valid, and `source` stays borrowed until the copy is done.
         unsafe {
-            call!(cuMemcpyHtoDAsync_v2(to, source.as_ptr().cast(), bytes, stream))?;
-            call!(cuStreamSynchronize(stream))
+            api.upload(to, source.as_ptr().cast(), bytes, stream)?;
+            Ok(api.synchronize_stream(stream)?)
         }
     }
 
     fn read(&self, queue: &dyn Queue, offset: usize, destination: &mut [u8]) -> Result<()> {
-        let ((_bound, stream), bytes) = (bind(queue)?, destination.len());
+        let ((_bound, api, stream), bytes) = (bind(queue)?, destination.len());
         let from = self.locate(offset, bytes);
         // SAFETY: both ranges are valid, and `destination` stays borrowed until the copy is done.
         unsafe {
-            call!(cuMemcpyDtoHAsync_v2(destination.as_mut_ptr().cast(), from, bytes, stream))?;
-            call!(cuStreamSynchronize(stream))
+            api.download(destination.as_mut_ptr().cast(), from, bytes, stream)?;
+            Ok(api.synchronize_stream(stream)?)
         }
     }
 
     fn fill(&self, queue: &dyn Queue, offset: usize, bytes: usize, value: u8) -> Result<()> {
-        let ((_bound, stream), to) = (bind(queue)?, self.locate(offset, bytes));
+        let ((_bound, api, stream), to) = (bind(queue)?, self.locate(offset, bytes));
         // SAFETY: the range is inside the allocation, whose free would wait for this.
-        unsafe { call!(cuMemsetD8Async(to, value, bytes, stream)) }
+        Ok(unsafe { api.fill(to, value, bytes, stream) }?)
     }
 
     fn copy(
@@ -152,21 +141,21 @@ impl Memory for DeviceMemory {
         (source, range): (&dyn Memory, Range<usize>),
     ) -> Result<()> {
         let source: &Self = (source as &dyn std::any::Any).downcast_ref().expect("of this device");
-        let ((_bound, stream), bytes) = (bind(queue)?, range.len());
+        let ((_bound, api, stream), bytes) = (bind(queue)?, range.len());
         let (to, from) = (self.locate(offset, bytes), source.locate(range.start, bytes));
         // SAFETY: the ranges are inside the allocations, whose frees would wait for this.
-        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
+        Ok(unsafe { api.copy(to, from, bytes, stream) }?)
     }
 
     fn free(&mut self, queue: &dyn Queue) -> Result<()> {
-        let (_bound, stream) = bind(queue)?;
+        let (_bound, api, stream) = bind(queue)?;
         // SAFETY: all that uses the memory is ahead of the free in this stream.
         unsafe {
-            if CudaQueue::of(queue).context.card.has_memory_pools {
-                return call!(cuMemFreeAsync(self.address, stream));
+            if GpuQueue::of(queue).context.card.has_memory_pools {
+                return Ok(api.free(self.address, stream)?);
             }
-            call!(cuStreamSynchronize(stream))?;
-            call!(cuMemFree_v2(self.address))
+            api.synchronize_stream(stream)?;
+            Ok(api.free_now(self.address)?)
         }
     }
 }

@@ -1,0 +1,59 @@
+//! A code object loaded onto an AMD GPU, and its launch.
+
+use std::ptr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use zellige_codegen::Compiled;
+use zellige_dsl::host::Arguments;
+
+use super::library::Calls;
+use crate::backend::{Executable, Queue};
+use crate::driver::{Context, Handle, Module, Pointers, word};
+use crate::{Result, gpu};
+
+pub(super) struct HipKernel {
+    module: Module,
+    /// HIP does not promise to copy it, so it outlives the module.
+    code_object: Vec<u8>,
+    /// How many of its blocks can run at once.
+    capacity: u32,
+}
+
+impl HipKernel {
+    pub(super) fn load(calls: &Calls, context: &Arc<Context>, compiled: Compiled) -> Result<Self> {
+        let code_object = compiled.assembly.clone().into_bytes();
+        let (_bound, mut handle) = (context.bind()?, Handle::NULL);
+        // SAFETY: the image is as the linker made it, and says where it ends.
+        unsafe { calls.load_module(&mut handle, code_object.as_ptr()) }?;
+        let module = Module::new(context, compiled, handle)?;
+        Ok(Self { capacity: module.capacity()?, module, code_object })
+    }
+}
+
+impl Executable for HipKernel {
+    fn launch(
+        &self,
+        queue: &dyn Queue,
+        arguments: &Arguments<'_>,
+        steps: Option<u64>,
+    ) -> Result<()> {
+        let _current = self.module.context.make_current()?;
+        let launch = &self.module.compiled.launch;
+        // HIP counts the threads of a launch in 32 bits.
+        let blocks = gpu::blocks(launch, steps, self.capacity).min(u32::MAX / launch.threads);
+        let (mut words, mut pointers) = (SmallVec::<[u64; 64]>::new(), Pointers::new());
+        words.extend(launch.params.iter().map(|param| word(param, arguments)));
+        pointers.extend(words.iter_mut().map(|word| ptr::from_mut(word).cast()));
+        // SAFETY: the context is current, each parameter has its value, and the caller orders frees.
+        unsafe { self.module.launch(queue, blocks, &mut pointers) }
+    }
+
+    fn compiled(&self) -> Option<&Compiled> {
+        Some(&self.module.compiled)
+    }
+
+    fn binary(&self) -> Result<Vec<u8>> {
+        Ok(self.code_object.clone())
+    }
+}
