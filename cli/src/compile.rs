@@ -28,9 +28,9 @@ pub struct Args {
     #[command(flatten)]
     limits: Limits,
 
-    /// What to write
-    #[arg(long, global = true, value_name = "STAGE", default_value = "ptx", ignore_case = true)]
-    emit: Stage,
+    /// What to write [default: the target's assembly]
+    #[arg(long, global = true, value_name = "STAGE", ignore_case = true)]
+    emit: Option<Stage>,
 
     /// The sizes that select the variant; the quantizer reads M x K
     #[arg(long, global = true, value_name = "MxNxK", default_value_t = Shape::cube(4096))]
@@ -82,7 +82,7 @@ pub enum Operation {
     },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Stage {
     /// The tile IR, as traced
     Ir,
@@ -90,22 +90,33 @@ enum Stage {
     Mlir,
     /// NVIDIA's assembly
     Ptx,
-    /// A cubin, made by the ptxas that ZELLIGE_PTXAS or PATH names
+    /// AMD's assembly
+    Amdgcn,
+    /// AMD's linked code object, or a cubin made by the ptxas that ZELLIGE_PTXAS or PATH names
     Binary,
     /// The compiler's decisions, by source line
     Plan,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let (target, is_amd) = (args.target, args.target.is_amd());
+    let (own, foreign, name) = if is_amd {
+        (Stage::Amdgcn, Stage::Ptx, "amdgcn")
+    } else {
+        (Stage::Ptx, Stage::Amdgcn, "ptx")
+    };
+    let stage = args.emit.unwrap_or(own);
+    ensure!(stage != foreign, WrongCall(format!("the assembly of {target} is `--emit {name}`")));
     let device = Device::offline(args.limits.gpu(args.target));
     args.operation.launch(args.shape, &device)?;
     let variant = choose(args, device.variants())?;
-    let (plan, ptx) = variant.plan().zip(variant.assembly()).context("nothing was compiled")?;
-    let bytes = match args.emit {
+    let (plan, text) = variant.plan().zip(variant.assembly()).context("nothing was compiled")?;
+    let bytes = match stage {
         Stage::Ir => variant.ir().to_string().into_bytes(),
         Stage::Mlir => variant.mlir()?.into_bytes(),
-        Stage::Ptx => ptx.into(),
-        Stage::Binary => assemble(ptx, args.target)?,
+        Stage::Ptx | Stage::Amdgcn => text.into(),
+        Stage::Binary if is_amd => variant.binary()?,
+        Stage::Binary => assemble(text, target)?,
         Stage::Plan => plan.to_string().into_bytes(),
     };
     match &args.output {

@@ -23,7 +23,8 @@ pub struct Launch {
     pub params: Vec<Param>,
 }
 
-/// A parameter of the entry point. All but tensor maps are 64 bits wide.
+/// A parameter of the entry point. All but tensor maps are 64 bits wide, so on AMD's targets the
+/// one at index `i` lies `8 * i` bytes into the arguments, and there are no hidden ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Param {
     /// The address of a buffer's first element.
@@ -36,6 +37,8 @@ pub enum Param {
     Scalar(Scalar),
     /// A 128-byte descriptor for the tensor memory accelerator, passed by value.
     TensorMap(TensorMap),
+    /// The number of blocks in the launch, for a target that has no register for it.
+    Blocks,
 }
 
 /// A tiled descriptor of a buffer, without interleaving, whose reads past an edge give zero.

@@ -3,20 +3,28 @@
 use zellige_dsl::ir::{Kernel, KernelError};
 
 use crate::emit::emit;
-use crate::mlir::Session;
+use crate::mlir::{Failure, Session, amdgpu};
 use crate::passes::Decisions;
 use crate::{Compiled, Options, Plan, Target, report};
 
-/// Compiles `kernel` to the target's assembly.
+/// Compiles `kernel` to the target's assembly, and for AMD's on to a linked code object.
 pub fn compile(kernel: &Kernel, target: Target, options: Options) -> Result<Compiled, KernelError> {
     let decisions = Decisions::make(kernel, target, options)?;
     let (dialect, symbol) = (target.dialect(), symbol(&kernel.name));
     let session = Session::new(&[dialect.name]);
     let (module, launch) =
         emit(&session, &decisions, &symbol).map_err(|failure| failure.into_error(kernel))?;
-    let assembly =
-        session.assemble(module, dialect.passes).map_err(|failure| failure.into_error(kernel))?;
-    Ok(Compiled { symbol, assembly, launch, plan: report::plan(&decisions) })
+    let internal = |failure: Failure| failure.into_error(kernel);
+    let (assembly, object) = if target.is_amd() {
+        let module = session.lower(module, dialect.passes).map_err(internal)?;
+        let unlinked = amdgpu::generate(&module, target.name()).map_err(internal)?;
+        let listing = amdgpu::listing(&unlinked, target.name(), &symbol).map_err(internal)?;
+        let linked = amdgpu::link(&unlinked);
+        (listing, linked.map_err(|error| kernel.error(kernel.position, error.to_string()))?)
+    } else {
+        (session.assemble(module, dialect.passes).map_err(internal)?, Vec::new())
+    };
+    Ok(Compiled { symbol, assembly, object, launch, plan: report::plan(&decisions) })
 }
 
 /// The plan that [`compile`] gives, without starting MLIR.

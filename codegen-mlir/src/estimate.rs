@@ -36,7 +36,7 @@ pub struct Estimate {
 /// What a block does to run one instruction once.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
-    /// The multiply-adds of matrix instructions. Those on 8 bits count half.
+    /// The multiply-adds of matrix instructions. Those on 8 bits count half, and on 4 a quarter.
     pub matrix: usize,
     /// The instructions of each thread.
     pub instructions: usize,
@@ -66,8 +66,8 @@ pub fn estimate(
         shared_bytes: allocation.bytes,
         tile_registers: peak_registers(&decisions, kernel.body, &mut HashSet::new()),
         register_limit: match decisions.schedule.producer {
-            Some(_) => machine.registers(warps),
-            None => (REGISTER_FILE / threads).min(255),
+            None if !target.is_amd() => (REGISTER_FILE / threads).min(255),
+            _ => machine.registers(warps),
         },
         stages: (0..decisions.rings.rings.len())
             .map(|ring| allocation.stages(ring))
@@ -126,8 +126,6 @@ fn work(decisions: &Decisions, inst: Inst) -> Work {
 fn dot_work(decisions: &Decisions, inst: Inst, k: usize) -> Work {
     /// The rows of an asynchronous instruction, which read the right operand once.
     const GROUP_ROWS: usize = 64;
-    /// The lanes that share a column of a sum, and those that share a row.
-    const LANES: [usize; 2] = [8, 4];
     let result = decisions.kernel.result(inst);
     let (sum, products) =
         (decisions.layouts.of(result), decisions.kernel.ty(result).elements() * k);
@@ -137,13 +135,16 @@ fn dot_work(decisions: &Decisions, inst: Inst, k: usize) -> Work {
         let instructions = sum.registers() * k + operands;
         return Work { instructions, shared_bytes, ..Work::default() };
     };
-    let [rows, columns] = [0, 1].map(|axis| sum.register_shape()[axis] * LANES[axis]);
-    let (bytes, rows) =
-        (mma.dtypes[0].bytes(), if mma.is_asynchronous { GROUP_ROWS } else { rows });
+    let [rows, columns] = [0, 1].map(|axis| {
+        let lanes = sum.lanes().iter().filter(|digit| digit.axis == Some(axis));
+        lanes.fold(sum.register_shape()[axis], |extent, digit| extent * digit.radix)
+    });
+    let [a, b] = mma.dtypes.map(|dtype| dtype.bits() as usize);
+    let rows = if mma.is_asynchronous { GROUP_ROWS } else { rows };
     Work {
-        matrix: products * bytes / 2,
+        matrix: products * a.max(b) / 16,
         instructions: mma.promotion_depth.map_or(0, |depth| sum.registers() * k / depth),
-        shared_bytes: (products / rows + products / columns) * bytes,
+        shared_bytes: (products / rows * b + products / columns * a) / 8,
         ..Work::default()
     }
 }

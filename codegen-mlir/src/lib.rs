@@ -20,6 +20,7 @@ mod machine;
 mod mlir;
 mod passes;
 mod plan;
+mod reach;
 #[cfg(feature = "mlir")]
 mod report;
 mod target;
@@ -29,6 +30,7 @@ pub use abi::{Launch, Param, TensorMap, TensorMapAxis, TensorMapGeometry};
 pub use compile::{build_id, compile, mlir, plan, schedule};
 pub use estimate::{Estimate, Work, estimate};
 pub use plan::Plan;
+pub use reach::Reach;
 pub use target::{Target, UnknownTarget};
 
 /// What a launch knows and its kernel's IR does not.
@@ -38,6 +40,8 @@ pub struct Options {
     pub pairs: bool,
     /// The shared memory that the GPU gives to one block, in case that is less than its target's.
     pub shared_bytes: Option<u32>,
+    /// Whether some tile is spread too widely for 32-bit offsets, as [`Reach`] tells.
+    pub far_tiles: bool,
 }
 
 /// A kernel, compiled for one target.
@@ -47,6 +51,9 @@ pub struct Compiled {
     pub symbol: String,
     /// Its assembly text.
     pub assembly: String,
+    /// For AMD's targets, the linked code object. Empty for NVIDIA's, whose driver takes the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub object: Vec<u8>,
     /// How to launch it.
     pub launch: Launch,
     /// What the compiler decided, by source line.

@@ -129,6 +129,9 @@ fn asynchronous_way(decisions: &Decisions, inst: Inst) -> Option<String> {
     Some(match decisions.transfers.prefetches[&inst].engine {
         Engine::Bulk { multicast: true, .. } => format!("{engine} multicast into ring {ring}"),
         Engine::Bulk { .. } => format!("{engine} into ring {ring}"),
+        Engine::Threads { .. } if decisions.transfers.uses_buffers => {
+            format!("asynchronous copies into ring {ring}, direct to LDS")
+        }
         Engine::Lanes { .. } | Engine::Threads { .. } => {
             format!("asynchronous copies into ring {ring}")
         }

@@ -17,11 +17,25 @@ pub enum Target {
     Sm100,
     /// NVIDIA Blackwell for desktops, such as the RTX 50 series.
     Sm120,
+    /// AMD CDNA 4: the MI350X and MI355X.
+    Gfx950,
 }
 
 impl Target {
-    /// Every target, oldest first.
-    pub const ALL: &[Target] = &[Self::Sm80, Self::Sm89, Self::Sm90a, Self::Sm100, Self::Sm120];
+    /// Every target: NVIDIA's, oldest first, and then AMD's.
+    pub const ALL: &[Target] =
+        &[Self::Sm80, Self::Sm89, Self::Sm90a, Self::Sm100, Self::Sm120, Self::Gfx950];
+
+    /// Whether it is one of AMD's.
+    pub fn is_amd(self) -> bool {
+        self == Self::Gfx950
+    }
+
+    /// Whether its matrix instructions apply the scales of MX formats, so that a `dot` of such
+    /// tiles runs at the speed of their codes.
+    pub fn has_native_mx(self) -> bool {
+        self == Self::Gfx950
+    }
 
     /// The newest target whose code runs on an NVIDIA GPU of this compute capability.
     pub fn for_compute_capability(major: u32, minor: u32) -> Option<Self> {
@@ -33,11 +47,12 @@ impl Target {
         match self {
             // No later GPU has `wgmma`.
             Self::Sm90a => [major, minor] == self.compute_capability(),
+            Self::Gfx950 => false,
             _ => [major, minor] >= self.compute_capability(),
         }
     }
 
-    /// That of the oldest GPU that runs its code.
+    /// That of the oldest NVIDIA GPU that runs its code; zeros if none does.
     #[doc(hidden)]
     pub fn compute_capability(self) -> [u32; 2] {
         match self {
@@ -46,6 +61,7 @@ impl Target {
             Self::Sm90a => [9, 0],
             Self::Sm100 => [10, 0],
             Self::Sm120 => [12, 0],
+            Self::Gfx950 => [0, 0],
         }
     }
 
@@ -57,10 +73,12 @@ impl Target {
             Self::Sm90a => "sm_90a",
             Self::Sm100 => "sm_100",
             Self::Sm120 => "sm_120",
+            Self::Gfx950 => "gfx950",
         }
     }
 
     /// The version of its PTX: the oldest that has all the instructions that we use on it.
+    /// Zeros if it has no PTX.
     #[doc(hidden)]
     pub fn ptx_version(self) -> [u32; 2] {
         match self {
@@ -69,6 +87,7 @@ impl Target {
             Self::Sm90a => [8, 0],
             Self::Sm100 => [8, 6],
             Self::Sm120 => [8, 7],
+            Self::Gfx950 => [0, 0],
         }
     }
 
@@ -79,6 +98,7 @@ impl Target {
             Self::Sm80 => 163 << 10,
             Self::Sm89 | Self::Sm120 => 99 << 10,
             Self::Sm90a | Self::Sm100 => 227 << 10,
+            Self::Gfx950 => 160 << 10,
         }
     }
 }

@@ -24,12 +24,13 @@ pub struct Gpu {
 
 impl From<Target> for Gpu {
     fn from(target: Target) -> Self {
-        // The A100, L40, B200, RTX 5090 and H100 SXM.
+        // The A100, L40, B200, RTX 5090, MI355X and H100 SXM.
         let multiprocessors = match target {
             Target::Sm80 => 108,
             Target::Sm89 => 142,
             Target::Sm100 => 148,
             Target::Sm120 => 170,
+            Target::Gfx950 => 256,
             _ => 132,
         };
         Self { target, multiprocessors, shared_bytes: target.shared_bytes() }
@@ -55,7 +56,7 @@ impl Gpu {
     /// Whether every GPU that runs our target runs the code of `target` too.
     pub(crate) fn runs(self, target: Target) -> bool {
         let [major, minor] = self.target.compute_capability();
-        target.runs_on(major, minor)
+        target == self.target || target.runs_on(major, minor)
     }
 }
 

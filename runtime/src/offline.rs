@@ -92,6 +92,9 @@ impl Executable for Unloaded {
     }
 
     fn binary(&self) -> Result<Vec<u8>> {
+        if self.target.is_amd() {
+            return Ok(self.compiled.object.clone());
+        }
         cuda::assemble(&self.compiled.assembly, self.target.name())
     }
 }

@@ -59,8 +59,8 @@ impl Variant {
         }
     }
 
-    /// The machine code: a cubin for an NVIDIA GPU. The driver assembles it, so even an offline
-    /// device needs that to be installed.
+    /// The machine code: a linked code object for an AMD GPU, or a cubin for an NVIDIA GPU. The
+    /// driver assembles that, so even an offline device needs it to be installed.
     pub fn binary(&self) -> Result<Vec<u8>> {
         self.executable.binary()
     }

@@ -60,10 +60,23 @@ fn a_binary_takes_ptxas() {
 }
 
 #[test]
+fn code_for_amd_takes_a_linker() {
+    let folder = Folder::new();
+    let call = "compile matmul --format mxfp4 --shape 64x64x512 --target gfx950";
+    folder.run_with(call, "ZELLIGE_LLD", "./absent").exits(1, "needs the linker `ld.lld`");
+    folder.run_with(call, "ZELLIGE_LLD", "false").exits(1, "the linker \"false\" failed");
+    folder.run(&format!("{call} --emit amdgcn")).succeeds().prints("v_mfma_scale_f32_16x16x128");
+    folder.run(&format!("{call} --emit binary -o kernel.hsaco")).succeeds();
+    // A shared object, for an AMD GPU.
+    assert_eq!(folder.read("kernel.hsaco")[16..20], [3, 0, 224, 0]);
+}
+
+#[test]
 fn wrong_calls() {
     let folder = Folder::new();
-    folder.run("compile matmul --format bf16 --target gfx950").exits(2, "the targets are: sm_80");
-    folder.run("compile matmul --format bf16 --emit amdgcn").exits(2, "ir, mlir, ptx");
+    folder.run("compile matmul --format bf16 --target gfx942").exits(2, "the targets are: sm_80");
+    folder.run("compile matmul --format bf16 --emit sass").exits(2, "ir, mlir, ptx");
+    folder.run("compile matmul --format bf16 --emit amdgcn").exits(2, "sm_90a is `--emit ptx`");
     folder.run("compile matmul --format bf16 --shape 4x4").exits(2, "MxNxK");
     folder.run("compile quantize --format bf16").exits(2, "has no scales");
 }

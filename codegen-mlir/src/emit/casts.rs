@@ -14,6 +14,7 @@ impl<'c> Emitter<'c, '_> {
     /// Whatever involves a float passes through `f32`, or gives what that would.
     pub(super) fn cast_pair(&self, from: DType, to: DType, pair: Pair<'c>) -> Pair<'c> {
         match (from, to) {
+            _ if let Some(wide) = self.isa.widen_pair(from, to, pair) => wide,
             (DType::E2M1, DType::BF16) => self.e2m1_to_bf16(pair),
             (DType::E4M3 | DType::E5M2, DType::F16) => {
                 halves(self.fp8_to_f16(from, pair), self.b.int_ty(16))
@@ -34,6 +35,7 @@ impl<'c> Emitter<'c, '_> {
         let (b, f32) = (self.b, self.b.ty("f32"));
         match from {
             DType::F32 => pair,
+            _ if let Some(wide) = self.isa.widen_pair(from, DType::F32, pair) => wide,
             DType::BF16 => pair.map(|x| (x.to_bits(32) << 16).bitcast(f32)),
             DType::F16 => pair.map(|x| x.bitcast(b.ty("f16")).convert("arith.extf", f32)),
             DType::E4M3 | DType::E5M2 => halves(
@@ -98,7 +100,7 @@ impl<'c> Emitter<'c, '_> {
     }
 }
 
-fn halves<'c>(both: Ssa<'c>, ty: Type<'c>) -> Pair<'c> {
+pub(super) fn halves<'c>(both: Ssa<'c>, ty: Type<'c>) -> Pair<'c> {
     let halves = both.split(2, ty);
     [halves[0], halves[1]]
 }

@@ -190,7 +190,8 @@ impl<'c, 'a> Emitter<'c, 'a> {
         let mut products = HashMap::new();
         let factor = |offset: &[usize; 2]| {
             let scale_register = |(side, codes, scales): (Side, Value, Option<Value>)| {
-                let (scales, free) = (scales?, side.free_axis());
+                let scales = scales.filter(|_| mma.scales[side as usize].is_none())?;
+                let free = side.free_axis();
                 let mut at = [k; 2];
                 at[free] = corner[free] + offset[free];
                 let block = |axis: usize| {

@@ -28,7 +28,7 @@ pub fn emit<'s>(
 
     let (builder, body) = Builder::new(session.context(), decisions.kernel.position);
     let (b, isa) = (&builder, decisions.target.isa(&builder));
-    let mut emitter = Emitter::new(b, &isa, decisions);
+    let mut emitter = Emitter::new(b, &*isa, decisions);
     emitter.roles();
     b.op("llvm.return").emit();
 
@@ -42,7 +42,7 @@ pub fn emit<'s>(
     let list = |item: &dyn Fn(&Param) -> &str| {
         launch.params.iter().map(item).collect::<Vec<_>>().join(", ")
     };
-    let isa: &dyn Isa<'_> = &isa;
+    let isa: &dyn Isa<'_> = &*isa;
     let attributes = list(&|p| {
         if matches!(p, Param::TensorMap(_)) { isa.tensor_map_attributes() } else { "{}" }
     });

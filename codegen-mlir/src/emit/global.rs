@@ -172,6 +172,9 @@ impl<'c> Emitter<'c, '_> {
             self.values.insert(result, Held::Shared(start));
             return;
         }
+        if self.is_buffered(access, result) {
+            return self.load_buffered(access, result, length, fill);
+        }
         let (layout, dtype) = (self.layout(result), self.kernel.ty(result).dtype);
         let mut tile = vec![None; layout.registers()];
         for Vector { registers, address, valid, .. } in
@@ -190,6 +193,9 @@ impl<'c> Emitter<'c, '_> {
     pub(super) fn store(&mut self, inst: Inst, access: &Access, tile: Value) {
         if let Some(store) = self.decisions.transfers.bulk_stores.get(&inst) {
             return self.bulk_store(access, tile, store);
+        }
+        if self.is_buffered(access, tile) {
+            return self.store_buffered(access, tile, self.decisions.transfers.vectors[&inst]);
         }
         let (layout, dtype) = (self.layout(tile), self.kernel.ty(tile).dtype);
         let (length, stores) =

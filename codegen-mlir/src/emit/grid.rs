@@ -4,6 +4,7 @@
 use zellige_dsl::ir::{Block, Inst, Value};
 
 use super::Emitter;
+use crate::Param;
 use crate::mlir::Ssa;
 use crate::passes::transfers::PAIR;
 
@@ -50,11 +51,14 @@ impl<'c> Emitter<'c, '_> {
         } else {
             1
         });
-        let takers = (self.isa.block_count() / self.cluster()).to_bits(64);
+        let blocks = self.isa.block_count().unwrap_or_else(|| self.param(Param::Blocks));
+        let takers = (blocks / self.cluster()).to_bits(64);
+        let dies = if band > 1 { self.decisions.machine().dies() } else { 1 };
         let (beside_grids, lane) = (self.may_store, self.lane);
         b.repeat([self.next_step.get(), total, takers], |step| {
+            let place = if dies > 1 { by_dies(step, total, dies) } else { step };
             let indices =
-                if band > 1 { in_bands(step, &counts, band) } else { row_major(step, &counts) };
+                if band > 1 { in_bands(place, &counts, band) } else { row_major(place, &counts) };
             let mut corner: Vec<_> =
                 indices.iter().enumerate().map(|(axis, &i)| i * stride(axis)).collect();
             self.may_store = b.bool(true);
@@ -101,6 +105,13 @@ fn row_major<'c>(mut step: Ssa<'c>, counts: &[Ssa<'c>]) -> Vec<Ssa<'c>> {
     }
     indices[0] = step;
     indices
+}
+
+/// Dies take the steps in turn. This gives each a run of the `total` instead, whose operands then
+/// meet in its cache.
+fn by_dies<'c>(step: Ssa<'c>, total: Ssa<'c>, dies: usize) -> Ssa<'c> {
+    let die = step % dies;
+    die * (total / dies) + die.signed_min(total % dies) + step / dies
 }
 
 /// Walks the last two axes in bands of `band` rows, each column by column.

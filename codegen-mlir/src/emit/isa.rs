@@ -8,7 +8,7 @@ use zellige_dsl::number::DType;
 
 use crate::layout::SharedLayout;
 use crate::machine::Mma;
-use crate::mlir::{Builder, Ssa};
+use crate::mlir::{Builder, PendingOp, Ssa};
 use crate::{Launch, Target};
 
 /// How a target appears in MLIR.
@@ -17,23 +17,42 @@ pub struct Dialect {
     /// The attribute of the `gpu.module` that selects the chip.
     pub target_attribute: String,
     /// The passes that lower the dialect's operations.
-    pub passes: &'static str,
+    pub passes: &'static [&'static str],
 }
 
 impl Target {
     pub(crate) fn dialect(self) -> Dialect {
-        super::nvidia::dialect(self)
+        if self.is_amd() { super::amd::dialect(self) } else { super::nvidia::dialect(self) }
     }
 
-    pub(super) fn isa<'c>(self, builder: &'c Builder<'c>) -> impl Isa<'c> + 'c {
-        super::nvidia::Nvidia::new(builder, self)
+    pub(super) fn isa<'c>(self, builder: &'c Builder<'c>) -> Box<dyn Isa<'c> + 'c> {
+        if self.is_amd() {
+            return Box::new(super::amd::Amd::new(builder, self));
+        }
+        Box::new(super::nvidia::Nvidia::new(builder, self))
     }
 }
 
-/// All that the emitter needs of a target.
-pub trait Isa<'c>:
-    Threads<'c> + Numbers<'c> + Memory<'c> + Copies<'c> + WarpMatrices<'c> + Matrices<'c>
-{
+/// All that the emitter needs of a target. The passes call only for the units that its machine has.
+pub trait Isa<'c>: Threads<'c> + Numbers<'c> + Memory<'c> + WarpMatrices<'c> {
+    fn engines(&self) -> Option<&(dyn Engines<'c> + 'c)> {
+        None
+    }
+
+    fn buffers(&self) -> Option<&dyn Buffers<'c>> {
+        None
+    }
+}
+
+/// Units that work beside the threads, and the warps that drive them.
+pub trait Engines<'c>: Roles<'c> + Copies<'c> + Matrices<'c> {}
+
+impl<'c> std::ops::Deref for dyn Isa<'c> + '_ {
+    type Target = dyn Engines<'c> + 'c;
+
+    fn deref(&self) -> &Self::Target {
+        self.engines().expect("the passes use engines only where the machine has them")
+    }
 }
 
 /// Who a thread is, and how threads meet.
@@ -41,14 +60,12 @@ pub trait Threads<'c> {
     /// The attributes that make a function the entry point of `launch`.
     fn entry_attributes(&self, launch: &Launch) -> Vec<(&'static str, String)>;
 
-    /// The attributes of a parameter that is a tensor map.
-    fn tensor_map_attributes(&self) -> &'static str;
-
     fn thread_index(&self) -> Ssa<'c>;
 
     fn block_index(&self) -> Ssa<'c>;
 
-    fn block_count(&self) -> Ssa<'c>;
+    /// `None` if the launch must tell.
+    fn block_count(&self) -> Option<Ssa<'c>>;
 
     /// `word`, of which the assembler is told that all lanes have the same.
     fn uniform(&self, word: Ssa<'c>) -> Ssa<'c>;
@@ -56,13 +73,22 @@ pub trait Threads<'c> {
     /// The `word` of the lane whose number differs from this one's by the bits of `mask`.
     fn shuffle_xor(&self, word: Ssa<'c>, mask: usize) -> Ssa<'c>;
 
+    /// A barrier among the block's first `threads` threads, which orders their shared memory.
+    fn sync_consumers(&self, threads: usize);
+
+    /// Makes the next barrier order this thread's accesses to global memory too.
+    fn await_accesses(&self) {}
+}
+
+/// What a block needs to split into a producer and consumers.
+pub trait Roles<'c> {
+    /// The attributes of a parameter that is a tensor map.
+    fn tensor_map_attributes(&self) -> &'static str;
+
     /// True in one lane of the warp, always the same.
     fn elect(&self) -> Ssa<'c>;
 
     fn sync_warp(&self);
-
-    /// A barrier among the block's first `threads` threads.
-    fn sync_consumers(&self, threads: usize);
 
     /// Moves registers from the producer's warps to the consumers', who then have `consumer_registers`.
     fn trade_registers(&self, is_producer: bool, consumer_warps: usize, consumer_registers: usize);
@@ -82,10 +108,18 @@ pub trait Numbers<'c> {
 
     /// The inverse of [`Self::to_fp8_pair`], as a vector of two `f16`.
     fn widen_fp8_pair(&self, dtype: DType, bits: Ssa<'c>) -> Option<Ssa<'c>>;
+
+    /// Two narrow floats as `bf16` or `f32`, if the target has a shorter way than the common one.
+    fn widen_pair(&self, _from: DType, _to: DType, _pair: [Ssa<'c>; 2]) -> Option<[Ssa<'c>; 2]> {
+        None
+    }
 }
 
-/// Ordinary accesses to global memory, of up to 16 bytes. Fewer than 4 are the low end of a word.
+/// Ordinary accesses, of up to 16 bytes. Fewer than 4 are the low end of a word.
 pub trait Memory<'c> {
+    /// The operation `name` on `operands` and a pointer to `offset` in shared memory.
+    fn access_shared(&self, name: &str, operands: &[Ssa<'c>], offset: Ssa<'c>) -> PendingOp<'c>;
+
     /// The words at `address` if it is `valid`, else `fill`.
     fn load(
         &self,
@@ -115,6 +149,25 @@ pub struct AtomicSite<'c> {
     /// Whether it acquires and releases, for the whole GPU.
     pub is_ordered: bool,
 }
+
+/// Accesses at `i32` offsets from a *descriptor*, which all lanes share. At an offset with the bit
+/// [`OUT_OF_RANGE`], they read zeros and write nothing.
+pub trait Buffers<'c> {
+    /// The descriptor of a near tile at `address`. Unless it `exists`, every offset is out of range.
+    fn describe(&self, address: Ssa<'c>, exists: Ssa<'c>) -> Ssa<'c>;
+
+    fn load(&self, descriptor: Ssa<'c>, offset: Ssa<'c>, bytes: usize) -> Vec<Ssa<'c>>;
+
+    fn store(&self, descriptor: Ssa<'c>, offset: Ssa<'c>, words: &[Ssa<'c>], bytes: usize);
+
+    /// Starts a copy of `bytes` for each lane. They land side by side, from `shared` on.
+    fn copy(&self, descriptor: Ssa<'c>, offset: Ssa<'c>, shared: Ssa<'c>, bytes: usize);
+
+    /// Waits until at most the last `pending` of this warp's copies have not landed.
+    fn await_copies(&self, pending: usize);
+}
+
+pub const OUT_OF_RANGE: usize = 1 << 31;
 
 /// Asynchronous copies, and the barriers in shared memory that report on them.
 ///
@@ -176,12 +229,23 @@ pub trait Copies<'c> {
 /// Matrix instructions that one warp runs to their end, on registers.
 pub trait WarpMatrices<'c> {
     /// `sum` plus the product of `operands`. All are in the order of their [`Mma`]'s fragments.
-    fn multiply_add(&self, mma: &Mma, operands: [&[Ssa<'c>]; 2], sum: &[Ssa<'c>]) -> Vec<Ssa<'c>>;
+    /// `scales` are this lane's, of those that the instruction applies.
+    fn multiply_add(
+        &self,
+        mma: &Mma,
+        operands: [&[Ssa<'c>]; 2],
+        scales: [Option<Ssa<'c>>; 2],
+        sum: &[Ssa<'c>],
+    ) -> Vec<Ssa<'c>>;
 
-    /// One word from each of `count` blocks of 8 rows by 16 bytes in shared memory. Lane `8i + r`
-    /// gives the `address` of row `r` of block `i`. Lane `4r + j` gets word `j` of row `r`: of the
-    /// block as it is, or `transposed` in units of 16 bits.
-    fn load_blocks(&self, address: Ssa<'c>, count: usize, transposed: bool) -> Vec<Ssa<'c>>;
+    /// `count` words from shared memory, where each lane gives the `address` of some that others get.
+    /// With `transposed`, a lane's elements of that type come from different rows.
+    fn load_blocks(
+        &self,
+        address: Ssa<'c>,
+        count: usize,
+        transposed: Option<DType>,
+    ) -> Vec<Ssa<'c>>;
 }
 
 /// An operand of a matrix instruction in shared memory.

@@ -3,8 +3,10 @@
 //! One [`Emitter`] walks the schedule of each role. Its methods are spread over these files by
 //! subject, and reach the target only through [`Isa`].
 
+mod amd;
 mod arithmetic;
 mod atomics;
+mod buffers;
 mod bulk;
 mod casts;
 mod control;
@@ -14,6 +16,7 @@ mod fragments;
 mod global;
 mod grid;
 mod isa;
+mod lanes;
 mod minifloat;
 mod nvidia;
 mod pipeline;
@@ -81,7 +84,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 Step::ReleaseKept { ring } => self.release_kept(ring),
                 Step::Prime { batch } => self.prime(batch),
                 Step::Turn { batch } => self.turn(batch),
-                Step::Settle => self.isa.await_copies(0),
+                Step::Settle => self.settle(),
                 Step::Issue { dot, follows_on } => self.issue(dot, follows_on),
                 Step::Await { pending } => self.isa.await_groups(pending),
                 Step::Collect(value) => self.collect(value),
@@ -165,6 +168,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
         if !self.decisions.transfers.bulk_stores.is_empty() {
             self.isa.fence_bulk_stores();
         }
+        self.isa.await_accesses();
         self.sync_consumers();
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Each step's copies are one group, which a thread waits for by counting. One barrier a step then
 //! shows each thread both that the others' copies have landed, and that the last stage has been read.
+//!
+//! With only two stages, that wait leaves nothing in flight. Where copies go through buffers, a second
+//! barrier is the lesser cost, and lets the next step's start first.
 
 use zellige_dsl::ir::{Inst, Op};
 
 use super::Emitter;
-use super::global::Vector;
+use super::global::{Vector, Vectors};
 use super::registers::is_inside;
 use super::shared::Addresses;
 use crate::layout::Layout;
@@ -42,11 +45,32 @@ impl<'c> Emitter<'c, '_> {
         let ahead = self.decisions.allocation.stages(batch.ring) - 1;
         let counter = self.kernel[batch.block].params[0];
         let now = self.scalar(counter);
-        self.isa.await_copies(ahead - 1);
+        let fetches_first = ahead == 1 && self.decisions.transfers.uses_buffers;
+        if !fetches_first {
+            self.await_steps(batch, ahead - 1);
+        }
         self.sync_consumers();
         self.fetch_step(batch, now + ahead * step, end, self.cursors[batch.ring].stage.get());
+        if fetches_first {
+            self.await_steps(batch, ahead);
+            self.sync_consumers();
+        }
         self.define(counter, [now]);
         self.advance(batch.ring);
+    }
+
+    /// Waits until the copies of at most `pending` steps have not landed.
+    fn await_steps(&self, batch: &Batch, pending: usize) {
+        let Some(buffers) = self.isa.buffers() else { return self.isa.await_copies(pending) };
+        let copies: usize = batch.loads.iter().map(|&load| self.direct_copies(load)).sum();
+        buffers.await_copies(pending * copies);
+    }
+
+    pub(super) fn settle(&self) {
+        match self.isa.buffers() {
+            Some(buffers) => buffers.await_copies(0),
+            None => self.isa.await_copies(0),
+        }
     }
 
     /// Starts the copies of the step whose counter is `at`. Past the `end` they only write zeros,
@@ -55,12 +79,14 @@ impl<'c> Emitter<'c, '_> {
         self.define(self.kernel[batch.block].params[0], [at]);
         let exists = at.compare("slt", end);
         for (slot, &load) in batch.loads.iter().enumerate() {
-            self.copy_tile(load, self.slot_start(batch.ring, slot, stage), exists);
+            self.copy_tile(batch, load, self.slot_start(batch.ring, slot, stage), exists);
         }
-        self.isa.commit_copies();
+        if !self.decisions.transfers.uses_buffers {
+            self.isa.commit_copies();
+        }
     }
 
-    fn copy_tile(&mut self, load: Inst, start: Ssa<'c>, exists: Ssa<'c>) {
+    fn copy_tile(&mut self, batch: &Batch, load: Inst, start: Ssa<'c>, exists: Ssa<'c>) {
         let (
             Prefetch { layout: shared, engine: Engine::Threads { vector, placing } },
             Some(access),
@@ -69,6 +95,11 @@ impl<'c> Emitter<'c, '_> {
             unreachable!("a pipeline holds loads that all threads copy")
         };
         placing.iter().for_each(|&inst| self.run(inst));
+        if self.decisions.transfers.uses_buffers {
+            let vectors = Vectors { access, layout: shared, length: *vector };
+            let counter = self.kernel[batch.block].params[0];
+            return self.copy_directly(&vectors, self.direct_copies(load), counter, start, exists);
+        }
         let team = self.decisions.layouts.team;
         let layout = Layout::coalesced(shared.shape(), shared.inner(), *vector, team);
         let (origin, is_first) = (self.origin(&layout), self.is_first_copy(&layout));

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use melior::ir::Type;
 use zellige_dsl::ir::{self, BufferClass, Inst, Value};
 use zellige_dsl::number::DType;
 
-use super::isa::shared_pointer;
 use super::registers::{is_inside, runs, with};
+use super::words::{join_words, split_words, vector_type};
 use super::{Emitter, Held};
 use crate::layout::{Layout, SharedLayout};
 use crate::mlir::Ssa;
@@ -19,6 +18,7 @@ pub(super) struct Addresses<'c, 'a> {
     start: Ssa<'c>,
     from: [Ssa<'c>; 2],
     bent: HashMap<[usize; 2], Ssa<'c>>,
+    carries: bool,
 }
 
 impl<'c, 'a> Addresses<'c, 'a> {
@@ -28,11 +28,18 @@ impl<'c, 'a> Addresses<'c, 'a> {
             start,
             from: layout.row_and_column(start.like(0), from),
             bent: HashMap::new(),
+            carries: true,
         }
     }
 
+    /// For moves by the offsets of `layout`, from an origin of it.
+    pub(super) fn within(self, layout: &Layout) -> Self {
+        Self { carries: !layout.is_binary(), ..self }
+    }
+
     pub(super) fn at(&mut self, offset: &[usize]) -> Ssa<'c> {
-        let (bent, bytes) = self.layout.split_move(self.layout.row_and_column(0, offset));
+        let (bent, bytes) =
+            self.layout.split_move(self.layout.row_and_column(0, offset), self.carries);
         let moved = || self.start + self.layout.offset([0, 1].map(|i| self.from[i] + bent[i]));
         *self.bent.entry(bent).or_insert_with(moved) + bytes
     }
@@ -62,29 +69,20 @@ fn between(ty: &ir::Type, from: &Layout, to: &Layout) -> Option<SharedLayout> {
 }
 
 impl<'c> Emitter<'c, '_> {
-    /// The type that moves `bytes` at once, and the bits of it that each word fills.
-    fn vector_type(&self, bytes: usize) -> (Type<'c>, u32) {
-        match bytes {
-            ..=4 => (self.b.int_ty(8 * bytes as u32), 8 * bytes as u32),
-            _ => (Type::vector(&[bytes as u64 / 4], self.b.int_ty(32)), 32),
-        }
-    }
-
     pub(super) fn store_shared(&self, address: Ssa<'c>, words: &[Ssa<'c>], bytes: usize) {
-        let (ty, bits) = self.vector_type(bytes);
-        let vector =
-            Ssa::join(&words.iter().map(|word| word.to_bits(bits)).collect::<Vec<_>>(), ty);
-        let op = self.b.op("llvm.store").operands(&[vector, shared_pointer(self.b, address)]);
+        let op = self.isa.access_shared("llvm.store", &[join_words(self.b, words, bytes)], address);
         op.attribute("alignment", &format!("{bytes} : i64")).emit();
     }
 
     /// `count` elements from `address` on.
     pub(super) fn load_shared(&self, address: Ssa<'c>, dtype: DType, count: usize) -> Vec<Ssa<'c>> {
-        let bytes = count * dtype.bytes();
-        let (ty, bits) = self.vector_type(bytes);
-        let op = self.b.op("llvm.load").operands(&[shared_pointer(self.b, address)]);
-        let vector = op.attribute("alignment", &format!("{bytes} : i64")).result(ty);
-        self.unpack(dtype, &vector.split(bytes.div_ceil(4), self.b.int_ty(bits)), count)
+        self.unpack(dtype, &self.load_shared_words(address, count * dtype.bytes()), count)
+    }
+
+    pub(super) fn load_shared_words(&self, address: Ssa<'c>, bytes: usize) -> Vec<Ssa<'c>> {
+        let op = self.isa.access_shared("llvm.load", &[], address);
+        let op = op.attribute("alignment", &format!("{bytes} : i64"));
+        split_words(self.b, op.result(vector_type(self.b, bytes)), bytes)
     }
 
     pub(super) fn scatter(
@@ -116,7 +114,12 @@ impl<'c> Emitter<'c, '_> {
         start: Ssa<'c>,
     ) -> Reader<'c, 'a> {
         let origin = self.origin(layout);
-        Reader { dtype, layout, addresses: Addresses::new(shared, start, &origin), origin }
+        Reader {
+            dtype,
+            layout,
+            addresses: Addresses::new(shared, start, &origin).within(layout),
+            origin,
+        }
     }
 
     /// `count` elements from `offset` on. Padding reads the tile's first instead.

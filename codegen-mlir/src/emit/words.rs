@@ -1,11 +1,31 @@
 //! Elements packed into 32-bit words, lowest first, as memory and shuffles move them.
 
+use melior::ir::Type;
 use zellige_dsl::number::DType;
 
 use super::Emitter;
-use crate::mlir::Ssa;
+use crate::mlir::{Builder, Ssa};
 
-const WORD_BYTES: usize = 4;
+pub(super) const WORD_BYTES: usize = 4;
+
+/// The type that moves `bytes` at once.
+pub(super) fn vector_type<'c>(b: &Builder<'c>, bytes: usize) -> Type<'c> {
+    match bytes {
+        ..=WORD_BYTES => b.int_ty(8 * bytes as u32),
+        _ => Type::vector(&[(bytes / WORD_BYTES) as u64], b.int_ty(32)),
+    }
+}
+
+/// The first `bytes` of `words`, in their [`vector_type`].
+pub(super) fn join_words<'c>(b: &Builder<'c>, words: &[Ssa<'c>], bytes: usize) -> Ssa<'c> {
+    let words = words.iter().map(|word| word.to_bits(8 * bytes.min(WORD_BYTES) as u32));
+    Ssa::join(&words.collect::<Vec<_>>(), vector_type(b, bytes))
+}
+
+/// The inverse of [`join_words`], except that a part word stays short.
+pub(super) fn split_words<'c>(b: &Builder<'c>, vector: Ssa<'c>, bytes: usize) -> Vec<Ssa<'c>> {
+    vector.split(bytes.div_ceil(WORD_BYTES), vector_type(b, bytes.min(WORD_BYTES)))
+}
 
 impl<'c> Emitter<'c, '_> {
     /// A power of two of `elements` as words. A `bool` takes a byte; a part word is zero-extended.

@@ -148,6 +148,12 @@ impl Layout {
         self.lanes.iter().chain(&self.warps).any(|digit| digit.axis.is_none())
     }
 
+    /// Whether each digit is some bits of a coordinate, so that origins and offsets share none.
+    pub fn is_binary(&self) -> bool {
+        let mut moving = self.lanes.iter().chain(&self.warps).filter(|digit| digit.axis.is_some());
+        moving.all(|digit| digit.span().is_power_of_two())
+    }
+
     /// How many offsets a thread holds along each axis.
     pub fn register_shape(&self) -> Vec<usize> {
         self.offsets.iter().map(Vec::len).collect()

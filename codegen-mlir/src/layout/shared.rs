@@ -10,6 +10,9 @@
 //! row 1   1 0 3 2 5 4 7 6
 //! row 2   2 3 0 1 6 7 4 5
 //! ```
+//!
+//! That is the pattern of NVIDIA's copy engine. Where lanes both fill and read a tile by their own
+//! addresses, any bits of the row can take the place of the line's number.
 
 use std::fmt;
 use std::ops::{Add, BitXor, Div, Mul, Rem};
@@ -30,6 +33,8 @@ pub struct SharedLayout {
     swizzle_bytes: Option<usize>,
     /// How many rows in turn are XORed with the same number.
     twist_rows: usize,
+    /// If there are any, the bits of a row that instead flip those of a unit, from its highest down.
+    twist_bits: Vec<usize>,
 }
 
 impl SharedLayout {
@@ -44,6 +49,7 @@ impl SharedLayout {
             inner,
             swizzle_bytes: None,
             twist_rows: 1,
+            twist_bits: Vec::new(),
         }
     }
 
@@ -62,6 +68,14 @@ impl SharedLayout {
     /// The swizzle for lanes that read columns `rows` rows apart. No hardware unit knows it.
     pub fn for_rows_apart(self, rows: usize) -> Self {
         Self { twist_rows: rows.max(self.twist_rows), ..self }
+    }
+
+    /// The swizzle for banks that span `bank_bytes`, if the lanes that are served together read rows
+    /// that differ in these `bits`, lowest first.
+    pub fn for_row_bits(self, bits: &[usize], bank_bytes: usize) -> Self {
+        let Some(width) = self.swizzle_bytes else { return self };
+        let clashing = bits.iter().copied().filter(|bit| bit * width >= bank_bytes);
+        Self { twist_bits: clashing.take((width / UNIT_BYTES).ilog2() as usize).collect(), ..self }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -126,8 +140,28 @@ impl SharedLayout {
             return row * self.row_bytes() + column * self.element_bytes;
         };
         let (strip, column) = (column / self.strip_columns(), column % self.strip_columns());
-        let twist = row / self.twist_rows % (width / UNIT_BYTES) * UNIT_BYTES;
+        let twist = self.twist(row, width);
         strip * self.strip_bytes() + row * width + ((column * self.element_bytes) ^ twist)
+    }
+
+    /// What the bytes of `row` are XORed with, in a strip of `width`.
+    fn twist<N: Arithmetic>(&self, row: N, width: usize) -> N {
+        let flips = self.twist_bits.iter().zip(1..).map(|(&bit, i)| row / bit % 2 * (width >> i));
+        let flips = flips.reduce(|all, flip| all ^ flip);
+        flips.unwrap_or_else(|| row / self.twist_rows % (width / UNIT_BYTES) * UNIT_BYTES)
+    }
+
+    /// The coordinate of the element that lies `bytes` from the tile's start.
+    pub fn coordinate_at<N: Arithmetic>(&self, bytes: N) -> Vec<N> {
+        let (strip, within) = (bytes / self.strip_bytes(), bytes % self.strip_bytes());
+        let (mut row, byte) = (within / self.row_bytes(), within % self.row_bytes());
+        let byte = self.swizzle_bytes.map_or(byte, |width| byte ^ self.twist(row, width));
+        let column = strip * self.strip_columns() + byte / self.element_bytes;
+        let mut coordinate = vec![column; self.shape.len()];
+        for axis in (0..self.shape.len()).rev().filter(|&axis| axis != self.inner) {
+            (coordinate[axis], row) = (row % self.shape[axis], row / self.shape[axis]);
+        }
+        coordinate
     }
 
     /// [`Self::offset`] of a coordinate that is known now.
@@ -136,12 +170,16 @@ impl SharedLayout {
     }
 
     /// Splits a move by `[rows, columns]` into a part that the swizzle bends, and bytes that simply
-    /// add to any offset. Few moves differ in the first, so few addresses need computing.
-    pub fn split_move(&self, [rows, columns]: [usize; 2]) -> ([usize; 2], usize) {
+    /// add to any offset. Few moves differ in the first, so few addresses need computing: even
+    /// fewer if adding it to a row never `carries` from one bit to the next.
+    pub fn split_move(&self, [rows, columns]: [usize; 2], carries: bool) -> ([usize; 2], usize) {
+        let bent_rows = |width: usize| match self.twist_bits.iter().max() {
+            None => rows % (self.twist_rows * width / UNIT_BYTES),
+            Some(highest) if carries => rows % (2 * highest),
+            Some(_) => rows & self.twist_bits.iter().sum::<usize>(),
+        };
         let bent = match self.swizzle_bytes {
-            Some(width) => {
-                [rows % (self.twist_rows * width / UNIT_BYTES), columns % self.strip_columns()]
-            }
+            Some(width) => [bent_rows(width), columns % self.strip_columns()],
             None => [0, 0],
         };
         (bent, self.offset([rows - bent[0], columns - bent[1]]))

@@ -245,6 +245,17 @@ proptest! {
     }
 
     #[test]
+    fn each_shared_offset_leads_back_to_its_element(
+        layout in shared_layouts(),
+        row_bits in select(vec![&[][..], &[2, 8], &[1, 2, 4, 16]]),
+    ) {
+        let layout = layout.for_row_bits(row_bits, 256);
+        for at in coordinates(layout.shape()) {
+            prop_assert_eq!(layout.coordinate_at(layout.offset_of(&at)), at);
+        }
+    }
+
+    #[test]
     fn the_swizzle_is_the_hardwares_function_of_the_address(layout in shared_layouts()) {
         let units = layout.swizzle_bytes().map_or(1, |width| width / 16);
         for at in coordinates(layout.shape()) {
@@ -262,9 +273,10 @@ proptest! {
         from in [0..32usize, 0..128usize],
         by in [0..200usize, 0..128usize],
         rows_apart in select(vec![1, 2, 16]),
+        row_bits in select(vec![&[][..], &[2, 8], &[1, 2, 4, 16]]),
     ) {
-        let layout = layout.for_rows_apart(rows_apart);
-        let (bent, bytes) = layout.split_move(by);
+        let layout = layout.for_rows_apart(rows_apart).for_row_bits(row_bits, 256);
+        let (bent, bytes) = layout.split_move(by, from[0] & by[0] != 0);
         let moved = |by: [usize; 2]| layout.offset([from[0] + by[0], from[1] + by[1]]);
         prop_assert_eq!(moved(bent) + bytes, moved(by));
     }

@@ -98,6 +98,8 @@ impl Machine for Ampere {
                 offsets: b_runs.flat_map(|k| (k..k + run).map(|k| [k, 0])).collect(),
             }),
             is_asynchronous: false,
+            reads_by_lane: false,
+            scales: [None, None],
             declined: None,
         })
     }

@@ -59,6 +59,8 @@ impl Hopper {
             a: fragments([m, k], depth, 4 / a.bytes(), warps),
             b: None,
             is_asynchronous: true,
+            reads_by_lane: false,
+            scales: [None, None],
             declined: None,
         })
     }

@@ -3,6 +3,7 @@
 //! How those instructions are written is the business of `emit::Isa`.
 
 mod ampere;
+pub mod cdna;
 mod hopper;
 pub mod nvidia;
 mod tma;
@@ -33,6 +34,22 @@ pub trait Machine {
     /// Whether codes of this type are best multiplied as they are, under scales of the given type
     /// that change after the given run of K. If not, both operands are widened to 16 bits.
     fn multiplies(&self, codes: DType, scales: Option<(DType, usize)>) -> bool;
+
+    /// Whether some instruction takes the codes of `product` as they are, and applies any 8-bit scales.
+    fn scales_natively(&self, _product: &Product) -> bool {
+        false
+    }
+
+    /// Whether it reaches near tiles through buffer descriptors, and fetches ahead only so. Such a
+    /// copy puts the lanes' vectors side by side in shared memory.
+    fn has_buffers(&self) -> bool {
+        false
+    }
+
+    /// The dies that take the blocks of a launch in turn, each with an L2 cache of its own.
+    fn dies(&self) -> usize {
+        1
+    }
 
     /// The matrix instruction for `product` on `warps` warps.
     fn mma(&self, product: &Product, warps: usize) -> Result<Mma, Reason>;
@@ -73,6 +90,7 @@ impl Target {
             Target::Sm80 => &ampere::Ampere { has_fp8: false },
             Target::Sm89 | Target::Sm100 | Target::Sm120 => &ampere::Ampere { has_fp8: true },
             Target::Sm90a => &hopper::Hopper,
+            Target::Gfx950 => &cdna::Cdna4,
         }
     }
 }
@@ -112,6 +130,12 @@ pub struct Product {
     pub scale_depth: Option<usize>,
     /// The rows, and the columns, of the sum that share a scale; 1 without scales.
     pub scale_sides: [usize; 2],
+    /// The type of each operand's scales, and the run of K that one of them covers.
+    pub scales: [Option<(DType, usize)>; 2],
+    /// Whether the right operand is loaded from memory in which N is contiguous.
+    pub has_rows_of_b: bool,
+    /// The type of the left operand that this sum goes on to be, if it does.
+    pub becomes: Option<DType>,
     /// Whether the product is added to an earlier sum.
     pub accumulates: bool,
     /// Whether the kernel accepts sums that are less exact than `f32`.
@@ -141,6 +165,10 @@ pub struct Mma {
     pub b: Option<Fragments>,
     /// Whether it runs beside the threads, and reads shared memory by itself.
     pub is_asynchronous: bool,
+    /// Whether each lane reads its own fragments from shared memory, with no instruction to deal them out.
+    pub reads_by_lane: bool,
+    /// For each operand whose scales it applies itself, their layout if each MX block has its own.
+    pub scales: [Option<Layout>; 2],
     /// Why it is not the target's best instruction.
     pub declined: Option<Reason>,
 }
@@ -184,6 +212,9 @@ impl Mma {
     /// memory whose neighbours lie along `contiguous`, that is the better inner axis.
     pub fn shared_layout(&self, side: Side, ty: &Type, contiguous: Option<usize>) -> SharedLayout {
         let (free, depth) = (side.free_axis(), side.depth_axis());
+        if let Some(fragments) = self.fragments(side).filter(|_| self.reads_by_lane) {
+            return cdna::shared_layout(ty, &fragments.layout, side, contiguous == Some(free));
+        }
         // Only 16-bit operands can be read transposed. A descriptor must start on a strip, and the
         // widest strips divide the rows of any asynchronous instruction.
         let piece = if self.is_asynchronous { self.shape[free] } else { ty.shape[free] };
@@ -196,6 +227,12 @@ impl Mma {
     /// The layout in which each thread holds the scales that its part of the sum needs, for
     /// `side`'s scales of shape `scales`.
     pub fn scales_layout(&self, side: Side, scales: &[usize]) -> Option<Layout> {
+        if let Some(finest) = &self.scales[side as usize] {
+            let coarsen = |layout: Layout, axis: usize| {
+                layout.coarsened(axis, finest.shape()[axis] / scales[axis])
+            };
+            return (0..2).try_fold(finest.clone(), coarsen);
+        }
         let free = side.free_axis();
         let line = self.sum.layout.collapsed(side.depth_axis());
         Some(line.coarsened(free, line.shape()[free] / scales[free])?.resized(scales))

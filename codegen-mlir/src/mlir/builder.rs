@@ -270,8 +270,13 @@ impl<'c> Builder<'c> {
 
     /// A call of one of LLVM's intrinsics.
     pub fn intrinsic(&'c self, name: &str, operands: &[Ssa<'c>], ty: Type<'c>) -> Ssa<'c> {
+        self.call(name, operands).result(ty)
+    }
+
+    /// The same, with any number of results.
+    pub fn call(&'c self, name: &str, operands: &[Ssa<'c>]) -> PendingOp<'c> {
         let call = self.op("llvm.call_intrinsic").string("intrin", name).operands(operands);
-        call.attribute("op_bundle_sizes", "array<i32>").segments(&[operands.len(), 0]).result(ty)
+        call.attribute("op_bundle_sizes", "array<i32>").segments(&[operands.len(), 0])
     }
 
     /// Inline assembly, with one result for each of `types`. Unless it is `pure`, it keeps its order

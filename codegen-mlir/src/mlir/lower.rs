@@ -80,17 +80,30 @@ impl Session {
         }
     }
 
-    /// The assembly of the one `gpu.module` in `module`.
-    pub fn assemble(&self, mut module: Module<'_>, target_passes: &str) -> Result<String, Failure> {
-        let pipeline = format!(
-            "builtin.module(convert-scf-to-cf,{target_passes},convert-arith-to-llvm,\
-             convert-cf-to-llvm,reconcile-unrealized-casts,gpu-module-to-binary{{format=isa}})"
-        );
+    fn run(&self, module: &mut Module<'_>, passes: &[&str]) -> Result<(), Failure> {
+        let pipeline = format!("builtin.module({})", passes.join(","));
         let manager = PassManager::new(&self.context);
         utility::parse_pass_pipeline(manager.as_operation_pass_manager(), &pipeline)
             .map_err(|error| self.failure(&error.to_string()))?;
         manager.enable_verifier(false);
-        manager.run(&mut module).map_err(|_| self.failure("MLIR cannot lower the module"))?;
+        manager.run(module).map_err(|_| self.failure("MLIR cannot lower the module"))
+    }
+
+    /// `module` with only those operations that translate to LLVM's.
+    pub fn lower<'m>(
+        &self,
+        mut module: Module<'m>,
+        target_passes: &[&str],
+    ) -> Result<Module<'m>, Failure> {
+        let last = ["convert-arith-to-llvm", "convert-cf-to-llvm", "reconcile-unrealized-casts"];
+        self.run(&mut module, &[&["convert-scf-to-cf"], target_passes, &last].concat())?;
+        Ok(module)
+    }
+
+    /// The assembly of the one `gpu.module` in `module`.
+    pub fn assemble(&self, module: Module<'_>, target_passes: &[&str]) -> Result<String, Failure> {
+        let mut module = self.lower(module, target_passes)?;
+        self.run(&mut module, &["gpu-module-to-binary{format=isa}"])?;
 
         // The C interface gives an object's assembly only as part of its printed form.
         let objects =

@@ -177,7 +177,9 @@ impl Demand<'_> {
                 batch.owner.map_or(FOR_EVER, |looping| between(looping, looping))
             };
             for (slot, (layout, &load)) in form.slots.iter().zip(&batch.loads).enumerate() {
-                needs.push(of_tiles(Area::Slot { ring, slot }, layout, life.clone(), load));
+                let need = of_tiles(Area::Slot { ring, slot }, layout, life.clone(), load);
+                let written = transfers.written_bytes(load, layouts.team.threads());
+                needs.push(Need { item_bytes: written.next_multiple_of(need.alignment), ..need });
             }
         }
         for inst in insts.iter().copied().filter(|inst| !transfers.prefetches.contains_key(inst)) {

@@ -9,7 +9,7 @@ use zellige_dsl::ir::{Dependence, Dot, Inst, Kernel, Op, Type, Value};
 use zellige_dsl::number::DType;
 
 use super::widen::dequantize;
-use crate::analysis::{Nesting, block_load};
+use crate::analysis::{Nesting, block_load, contiguous_axis};
 use crate::edit::Cursor;
 use crate::layout::Team;
 use crate::machine::{Machine, Mma, Product, Reason, Side};
@@ -71,8 +71,16 @@ pub fn choose(kernel: &mut Kernel, machine: &dyn Machine) -> Instructions {
     let results = dots.iter().map(|&(inst, _)| kernel.result(inst));
     let from_sums = Dependence::on(kernel, results);
     let is_chained = dots.iter().any(|(_, dot)| from_sums.contains(dot.a));
-    let in_kernel =
-        |(_, dot): &(Inst, Dot)| Product { live_sums, is_chained, ..product(kernel, dot) };
+    let becomes = |inst: Inst| {
+        let from_sum = is_chained.then(|| Dependence::on(kernel, [kernel.result(inst)]))?;
+        dots.iter().find(|(_, dot)| from_sum.contains(dot.a)).map(|(_, dot)| kernel.ty(dot.a).dtype)
+    };
+    let in_kernel = |(inst, dot): &(Inst, Dot)| Product {
+        live_sums,
+        is_chained,
+        becomes: becomes(*inst),
+        ..product(kernel, dot)
+    };
     let products: Vec<_> = dots.iter().map(in_kernel).collect();
     let choose_all = |warps: usize| -> Vec<_> {
         let each = dots.iter().zip(&products);
@@ -92,7 +100,10 @@ pub fn choose(kernel: &mut Kernel, machine: &dyn Machine) -> Instructions {
     for ((inst, dot), choice) in dots.into_iter().zip(choices) {
         let mut before = Cursor::before(kernel, nesting.home(inst), inst);
         let [(a, a_scales), (b, b_scales)] =
-            operands(&dot).map(|(_, codes, scales)| match scales {
+            operands(&dot).map(|(side, codes, scales)| match scales {
+                _ if choice.as_ref().is_ok_and(|mma| mma.scales[side as usize].is_some()) => {
+                    (codes, scales)
+                }
                 Some(scales) if choice.is_err() => {
                     (dequantize(&mut before, codes, scales, DType::F32), None)
                 }
@@ -121,7 +132,7 @@ fn scale_types<'a>(kernel: &'a Kernel, dot: &Dot) -> impl Iterator<Item = (Side,
 }
 
 /// `dot`, as if it were the kernel's only one.
-fn product(kernel: &Kernel, dot: &Dot) -> Product {
+pub(super) fn product(kernel: &Kernel, dot: &Dot) -> Product {
     let (a, b) = (kernel.ty(dot.a), kernel.ty(dot.b));
     let [m, n, k] = [a.shape[0], b.shape[1], a.shape[1]];
     let depths: Vec<_> =
@@ -137,6 +148,12 @@ fn product(kernel: &Kernel, dot: &Dot) -> Product {
             let extent = |x: Value| kernel.ty(x).shape[side.free_axis()];
             scales.map_or(1, |scales| extent(codes) / extent(scales))
         }),
+        scales: operands(dot).map(|(side, _, scales)| {
+            scales.map(|x| (kernel.ty(x).dtype, k / kernel.ty(x).shape[side.depth_axis()]))
+        }),
+        has_rows_of_b: block_load(kernel, dot.b)
+            .is_some_and(|access| contiguous_axis(kernel, access) == Some(Side::B.free_axis())),
+        becomes: None,
         accumulates: dot.sum.is_some(),
         may_lose_bits: kernel.hints.fast_accumulation,
         live_sums: m * n,

@@ -62,7 +62,8 @@ impl Decisions {
         let limit = target.shared_bytes().min(options.shared_bytes.unwrap_or(u32::MAX)) as usize;
         let fit = |pipelines: bool| {
             let (kernel, layouts, postponed) = (&kernel, &layouts, &postponed);
-            let wishes = Wishes { pairs: kernel.hints.pairs.unwrap_or(options.pairs), pipelines };
+            let pairs = kernel.hints.pairs.unwrap_or(options.pairs);
+            let wishes = Wishes { pairs, pipelines, buffers: !options.far_tiles };
             let transfers = transfers::choose(kernel, machine, &instructions, layouts, wishes);
             let rings = rings::form(kernel, layouts, postponed, &transfers, machine.lanes());
             let demand =

@@ -6,7 +6,7 @@
 use zellige_dsl::ir::{BinaryOp, Dot, Kernel, Op, Type, Value};
 use zellige_dsl::number::DType;
 
-use super::instructions::{dots, operands};
+use super::instructions::{dots, operands, product};
 use crate::analysis::Nesting;
 use crate::edit::Cursor;
 use crate::machine::Machine;
@@ -14,6 +14,9 @@ use crate::machine::Machine;
 pub fn widen(kernel: &mut Kernel, machine: &dyn Machine) {
     let nesting = Nesting::of(kernel);
     for (inst, dot) in dots(kernel) {
+        if machine.scales_natively(&product(kernel, &dot)) {
+            continue;
+        }
         let dtypes = [dot.a, dot.b].map(|codes| kernel.ty(codes).dtype);
         let is_native = operands(&dot).into_iter().all(|(side, codes, scales)| {
             let (ty, axis) = (kernel.ty(codes), side.depth_axis());

@@ -7,7 +7,7 @@ use super::fold::{Folded, mark_failures};
 use super::launches::{self, Epilogue, Schedule};
 use super::share_a_device;
 use super::spoiled::{Marks, Spoiled};
-use super::strategy::{Problem, Strategy, is_mx};
+use super::strategy::{Problem, Strategy, has_native_mx, is_mx};
 use super::widen::Widened;
 
 type Operand = Tensor<AnyFormat, 2>;
@@ -66,7 +66,8 @@ struct Pinned {
 
 /// The right operand of many products, kept with its folded form so that none of them folds it.
 ///
-/// That takes one more byte for each value. Weights that are not MX are only held.
+/// That takes one more byte for each value. Weights that are not MX are only held, and so are all
+/// on a GPU with MX instructions.
 #[derive(Debug)]
 pub struct FoldedWeights<F: Format, const R: usize = 2> {
     weights: Tensor<F, R>,
@@ -78,7 +79,8 @@ impl<F: Format, const R: usize> FoldedWeights<F, R> {
     /// [`GroupedMatmul`](crate::GroupedMatmul).
     pub fn new(weights: Tensor<F, R>) -> Result<Self> {
         let fold = || Folded::right_to_keep(&weights.as_any());
-        Ok(Self { folded: is_mx(weights.format()).then(fold).transpose()?, weights })
+        let folds = is_mx(weights.format()) && !has_native_mx(&weights.device()?);
+        Ok(Self { folded: folds.then(fold).transpose()?, weights })
     }
 
     /// The weights as they were given, which skinny and exact products read.

@@ -47,14 +47,20 @@ pub(crate) fn is_mx(format: FormatInfo) -> bool {
     [Mxfp8::INFO, Mxfp8E5m2::INFO, Mxfp4::INFO].contains(&format)
 }
 
-/// Whether the tensor cores take this format only once its scales are multiplied out, in bf16.
+/// Whether tensor cores without MX instructions take this format only once its scales are multiplied
+/// out, in bf16.
 pub(super) fn needs_widening(format: FormatInfo) -> bool {
     format.code.bits() <= 8 && format.scaling.is_some_and(|scaling| scaling.scale.bits() == 8)
 }
 
-/// The type in which the tensor cores get the codes.
-fn multiplied_as(format: FormatInfo) -> DType {
-    if needs_widening(format) { DType::BF16 } else { format.code }
+/// Whether `device` multiplies MX formats as they are, so that nothing is ever folded for it.
+pub(crate) fn has_native_mx(device: &Device) -> bool {
+    device.target().is_some_and(Target::has_native_mx)
+}
+
+/// Whether a loop over K must apply this format's scales to its sums, at every step.
+fn has_wide_scales_along_k(format: FormatInfo) -> bool {
+    format.scaling.is_some_and(|it| it.scale.bits() > 8 && it.block[1] != Scaling::WHOLE)
 }
 
 impl Problem {
@@ -76,9 +82,7 @@ impl Problem {
 
     /// `has_folded_weights` tells that folding `b` costs nothing.
     pub fn strategy(&self, precision: Precision, has_folded_weights: bool) -> Strategy {
-        let runs_as_fp8 = |format| is_mx(format) || multiplied_as(format).bits() == 8;
-        let can_fold =
-            self.formats.into_iter().any(is_mx) && self.formats.into_iter().all(runs_as_fp8);
+        let can_fold = self.is_mx_by_bytes() && !self.gpu.target.has_native_mx();
         let wants_to_fold = match precision {
             Precision::Exact => false,
             Precision::Checked if !has_folded_weights => self.shorter_side() > SHORT,
@@ -86,11 +90,32 @@ impl Problem {
         };
         if can_fold && wants_to_fold {
             Strategy::Fold
-        } else if self.formats.into_iter().any(needs_widening) && self.shorter_side() >= LARGE {
+        } else if self.widens() && self.shorter_side() >= LARGE {
             Strategy::Widen
         } else {
             Strategy::Direct
         }
+    }
+
+    /// Whether one operand is MX, and the other is too or has plain 8-bit codes.
+    fn is_mx_by_bytes(&self) -> bool {
+        let suits = |format| is_mx(format) || format.code.bits() == 8 && !needs_widening(format);
+        self.formats.into_iter().any(is_mx) && self.formats.into_iter().all(suits)
+    }
+
+    /// Whether the tensor cores apply its MX scales themselves.
+    fn is_native(&self) -> bool {
+        self.is_mx_by_bytes() && self.gpu.target.has_native_mx()
+    }
+
+    fn widens(&self) -> bool {
+        self.formats.into_iter().any(needs_widening) && !self.is_native()
+    }
+
+    /// The types in which the tensor cores get the codes.
+    fn multiplied_as(&self) -> [DType; 2] {
+        self.formats
+            .map(|it| if needs_widening(it) && self.widens() { DType::BF16 } else { it.code })
     }
 
     pub fn tiling(&self) -> Tiling {
@@ -220,8 +245,10 @@ impl Problem {
     /// The depth of a step that fills a row of shared memory in both operands, and that brings at
     /// least four 8-bit scales for each row, which is the least that can be fetched ahead.
     fn depth(&self) -> usize {
-        let [a, b] = self.formats.map(|format| multiplied_as(format).bytes());
-        if self.formats.into_iter().any(needs_widening) { 128 } else { DEPTH_BYTES / a.min(b) }
+        let [a, b] = self.multiplied_as().map(|dtype| dtype.bits() as usize);
+        // Beside 8-bit codes, 4-bit ones fill only half a row.
+        let bits = if self.is_native() { a.max(b) } else { a.min(b) };
+        if self.widens() { 128 } else { 8 * DEPTH_BYTES / bits }
     }
 
     /// Whether each group has so few rows that reading its weights takes longest.
@@ -249,13 +276,13 @@ impl Problem {
     }
 
     fn has_tensor_cores(&self) -> bool {
-        let [a, b] = self.formats.map(multiplied_as);
-        a.bits().max(b.bits()) <= 16 && (a == b || a.bits().min(b.bits()) == 8)
+        let [a, b] = self.multiplied_as();
+        self.is_native() || a.bits().max(b.bits()) <= 16 && (a == b || a.bits().min(b.bits()) == 8)
     }
 
     /// The largest tile that gives every multiprocessor work.
     fn square_tiling(&self) -> Tiling {
-        const TILES: [[usize; 2]; 3] = [[128, 256], [128, 128], [64, 128]];
+        const TILES: [[usize; 2]; 4] = [[256, 256], [128, 256], [128, 128], [64, 128]];
         // A scale for each column in each step, or an operand that passes through registers, takes
         // those that the widest tile needs for its sums.
         let [a, b] = self.formats;
@@ -264,13 +291,22 @@ impl Problem {
             rows < 32 && depth != Scaling::WHOLE
         });
         let widens = needs_widening(a) || a.code.bits() != b.code.bits();
-        // So do 8-bit operands on any other GPU, where all operands pass through registers.
+        // So do 8-bit operands on NVIDIA's other GPUs, where all operands pass through registers.
         let promotes = self.gpu.target != Target::Sm90a && a.code.bits() <= 8;
-        let widest = if scales_each_column || widens || promotes { 128 } else { 256 };
+        let is_amd = self.gpu.target.is_amd();
+        let [tallest, widest] = match is_amd {
+            // A compute unit has twice the registers, and room for two steps of the largest tile.
+            true if !self.is_native() && (widens || self.widens()) => [128, 128],
+            true if self.formats.into_iter().any(has_wide_scales_along_k) => [128, 256],
+            true => [256, 256],
+            false if scales_each_column || widens || promotes => [128, 128],
+            false => [128, 256],
+        };
         let k = self.depth();
         let suits = |&[m, n]: &[usize; 2]| {
             let fills_the_gpu = self.tiles([m, n]) >= self.multiprocessors();
-            n <= widest && fills_the_gpu && self.holds(3, Tiling { m, n, k })
+            let fits = m <= tallest && n <= widest;
+            fits && fills_the_gpu && self.holds(if is_amd { 2 } else { 3 }, Tiling { m, n, k })
         };
         let [m, n] = TILES.into_iter().find(suits).unwrap_or([64, 64]);
         Tiling { m, n, k }
@@ -278,7 +314,8 @@ impl Problem {
 
     /// The short and the long side of a tile that streams an operand of `length` rows, and its depth.
     fn short_tiling(&self, length: usize, streamed: FormatInfo) -> ([usize; 2], usize) {
-        let short = self.shorter_side().next_power_of_two().max(8);
+        let least = if self.gpu.target.is_amd() { 16 } else { 8 };
+        let short = self.shorter_side().next_power_of_two().max(least);
         // Narrow tiles spare a split of K, whose second launch costs more than wide ones gain.
         let is_wide = length.saturating_mul(self.groups) >= 128 * self.multiprocessors();
         // Long steps keep many bytes in flight, but only 16 scales a row can be fetched ahead.
@@ -372,6 +409,21 @@ mod tests {
         assert_eq!(tile(a100.with_shared_bytes(101_376), CUBE), [128, 128, 64]);
         assert_eq!(tile(a100, [1024; 3]), [64, 128, 64]);
         assert_eq!(tile(a100.with_multiprocessors(28), [1024; 3]), [128, 256, 64]);
+    }
+
+    #[test]
+    fn native_mx_is_never_folded_and_takes_the_largest_tiles() {
+        let on_amd = |problem: Problem| {
+            let problem = Problem { gpu: Target::Gfx950.into(), ..problem };
+            let t = problem.tiling();
+            (problem.strategy(Precision::Fast, true), [t.m, t.n, t.k])
+        };
+        assert_eq!(on_amd(problem::<Mxfp8, Mxfp8>(CUBE)), (Strategy::Direct, [256, 256, 128]));
+        assert_eq!(on_amd(problem::<Mxfp8, Mxfp4>(CUBE)), (Strategy::Direct, [256, 256, 128]));
+        assert_eq!(on_amd(problem::<Mxfp4, Mxfp4>(CUBE)), (Strategy::Direct, [256, 256, 256]));
+        assert_eq!(on_amd(problem::<Mxfp4, Mxfp4>(decoding(1))), (Strategy::Direct, [16, 64, 512]));
+        assert_eq!(on_amd(problem::<bf16, bf16>(CUBE)), (Strategy::Direct, [256, 256, 64]));
+        assert_eq!(on_amd(problem::<Nvfp4, Nvfp4>(CUBE)).0, Strategy::Widen);
     }
 
     #[test]

@@ -7,7 +7,8 @@ use super::arguments::Arguments;
 use super::memory::{Lease, Need};
 use super::recipe::{self, Recipe, RowDestination};
 use super::{KeptInput, Matrix, Moe, MoeWorkspace};
-use crate::{GroupedMatmul, PaddedGroups};
+use crate::matmul::strategy::has_native_mx;
+use crate::{GroupedMatmul, PaddedGroups, Precision};
 
 /// What wgrad has of `x`.
 pub(super) enum Input<'a> {
@@ -30,8 +31,10 @@ impl Rows<'_> {
 
 impl<'a> Moe<'a> {
     /// The recipe of forward and dgrad, and that of wgrad.
-    fn recipes(&self) -> Result<[Recipe; 2]> {
-        let recipe = |format| Recipe::new(format, self.rounding, self.precision);
+    fn recipes(&self, tokens: &Tensor<bf16, 2>) -> Result<[Recipe; 2]> {
+        let is_native = tokens.device().is_ok_and(|device| has_native_mx(&device));
+        let precision = if is_native { Precision::Exact } else { self.precision };
+        let recipe = |format| Recipe::new(format, self.rounding, precision);
         Ok([recipe(self.format)?, recipe(if self.bf16_wgrad { bf16::INFO } else { self.format })?])
     }
 
@@ -43,7 +46,7 @@ impl<'a> Moe<'a> {
         y: &mut Tensor<C, 2>,
         kept: Option<&mut KeptInput>,
     ) -> Result<()> {
-        let (x, w, [recipe, wgrad_recipe]) = (x.as_any(), w.as_any(), self.recipes()?);
+        let (x, w, [recipe, wgrad_recipe]) = (x.as_any(), w.as_any(), self.recipes(x)?);
         let (x_view, w_view) = (Some(x.view()), Some(w.view()));
         Arguments { x: x_view, w: w_view, y: Some(y.as_any()), ..Arguments::default() }
             .check(&ends.as_any())?;
@@ -63,7 +66,7 @@ impl<'a> Moe<'a> {
         dgrad: Option<(&Tensor<bf16, 3>, &mut Tensor<C, 2>)>,
         wgrad: Option<(Input<'_>, &mut Tensor<D, 3>)>,
     ) -> Result<()> {
-        let (dy, [recipe, wgrad_recipe]) = (dy.as_any(), self.recipes()?);
+        let (dy, [recipe, wgrad_recipe]) = (dy.as_any(), self.recipes(dy)?);
         let (w, dx) = dgrad.as_ref().map(|(w, dx)| (w.as_any(), dx.as_any())).unzip();
         let (input, dw) = wgrad.as_ref().map(|(input, dw)| (input, dw.as_any())).unzip();
         let (x, kept) = match input {
@@ -140,7 +143,7 @@ impl<'a> Moe<'a> {
     ) -> Result<Option<Rows<'a>>> {
         let format = recipe.rows();
         if format.is_packed() && !x.size(1).is_multiple_of(2) {
-            let rule = "its rows must have an even length, unless the precision is fast";
+            let rule = "its rows must have an even length, unless it is folded";
             return Err(TensorError::Unsuited { argument, format, rule }.into());
         }
         let shelf = self.workspace.map(MoeWorkspace::matrices);

@@ -40,6 +40,8 @@ struct Identity {
     /// The limit that it was compiled under.
     shared_limit: u32,
     pairs: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    far_tiles: bool,
 }
 
 /// One variant in a [`Bundle`]. Its `Display` form is a line that tells which launches it serves.
@@ -104,6 +106,7 @@ impl Record {
             target: gpu.target.to_string(),
             shared_limit: gpu.shared_bytes,
             pairs: variant.options.pairs,
+            far_tiles: variant.options.far_tiles,
         };
         let code = Code::new(kernel, variant.executable.compiled()?.clone());
         Some(Self { identity, signature: Signature::of(kernel), code })

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use zellige_codegen::{Compiled, Options};
 use zellige_dsl::ir::Kernel;
 
-use super::{Bundle, Record, Signature};
+use super::{Bundle, Identity, Record, Signature};
 use crate::Gpu;
 
 const REMEDY: &str = "build the bundle again with this launch in it";
@@ -17,11 +17,13 @@ const REMEDY: &str = "build the bundle again with this launch in it";
 impl Bundle {
     /// The code that is right for `kernel` on `gpu`, and most like what the compiler would make.
     pub(crate) fn find(&self, kernel: &Kernel, gpu: Gpu, options: Options) -> Option<Compiled> {
-        let runs = |record: &&Record| record.is_for(gpu) && record.fits(gpu);
+        let reaches = |record: &Record| record.identity.far_tiles || !options.far_tiles;
+        let runs = |record: &&Record| record.is_for(gpu) && record.fits(gpu) && reaches(record);
         let best = self.compiled_from(kernel).into_iter().filter(runs).max_by_key(|record| {
             let generation = record.target().map(|target| target.compute_capability());
-            let pairs_alike = record.identity.pairs == options.pairs;
-            (record.signature.assumptions(), generation, pairs_alike, record.shared_bytes())
+            let Identity { pairs, far_tiles, .. } = record.identity;
+            let is_alike = (pairs, far_tiles) == (options.pairs, options.far_tiles);
+            (record.signature.assumptions(), generation, is_alike, record.shared_bytes())
         })?;
         let mut compiled = best.code.compiled.clone();
         if !best.code.has_plan_for(kernel) {
@@ -42,6 +44,9 @@ impl Bundle {
             return format!("No bundled kernel has that name: {REMEDY}");
         }
         let right = self.compiled_from(kernel);
+        if right.iter().any(|record| record.is_for(gpu) && record.fits(gpu)) {
+            return format!("The bundled variant takes no tile that spans over 1 GiB: {REMEDY}");
+        }
         let too_large = right.iter().filter(|record| record.is_for(gpu));
         if let Some(needed) = too_large.map(|record| record.shared_bytes()).min() {
             return format!(

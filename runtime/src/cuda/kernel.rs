@@ -75,10 +75,11 @@ impl Executable for CudaKernel {
     ) -> Result<()> {
         let _current = self.module.context.make_current()?;
         let launch = &self.module.compiled.launch;
+        let blocks = gpu::blocks(launch, steps, self.capacity);
         // Those of most kernels fit on the stack. They are filled in place, as they are long to move.
         let (mut words, mut maps) =
             (SmallVec::<[u64; 64]>::new(), SmallVec::<[CUtensorMap; 8]>::new());
-        words.extend(launch.params.iter().map(|param| word(param, arguments)));
+        words.extend(launch.params.iter().map(|param| word(param, arguments, blocks)));
         for param in &launch.params {
             if let Param::TensorMap(map) = param {
                 maps.push(tensor_map::get(map, arguments.arrays[map.buffer.index()].array)?);
@@ -89,7 +90,6 @@ impl Executable for CudaKernel {
             let map = matches!(param, Param::TensorMap(_)).then(|| maps.next()).flatten();
             map.map_or(ptr::from_mut(word).cast(), |map| ptr::from_mut(map).cast())
         }));
-        let blocks = gpu::blocks(launch, steps, self.capacity);
         // SAFETY: the context is current, each parameter has its value, and the caller orders frees.
         unsafe { self.module.launch(queue, blocks, &mut pointers) }
     }

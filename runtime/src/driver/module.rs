@@ -71,15 +71,16 @@ impl Module {
     }
 }
 
-/// The value of any parameter but a tensor map.
+/// The value of any parameter but a tensor map, in a launch of `blocks`.
 #[inline]
-pub(crate) fn word(param: &Param, arguments: &Arguments<'_>) -> u64 {
+pub(crate) fn word(param: &Param, arguments: &Arguments<'_>, blocks: u32) -> u64 {
     let array = |buffer: Buffer| arguments.arrays[buffer.index()].array;
     match *param {
         Param::Address(buffer) => array(buffer).address(),
         Param::Extent(buffer, axis) => array(buffer).shape[axis] as u64,
         Param::Stride(buffer, axis) => array(buffer).strides[axis] as u64,
         Param::Scalar(scalar) => arguments.scalars[scalar.index()],
+        Param::Blocks => blocks.into(),
         Param::TensorMap(_) => 0,
     }
 }

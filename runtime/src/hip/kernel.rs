@@ -22,7 +22,7 @@ pub(super) struct HipKernel {
 
 impl HipKernel {
     pub(super) fn load(calls: &Calls, context: &Arc<Context>, compiled: Compiled) -> Result<Self> {
-        let code_object = compiled.assembly.clone().into_bytes();
+        let code_object = compiled.object.clone();
         let (_bound, mut handle) = (context.bind()?, Handle::NULL);
         // SAFETY: the image is as the linker made it, and says where it ends.
         unsafe { calls.load_module(&mut handle, code_object.as_ptr()) }?;
@@ -43,7 +43,7 @@ impl Executable for HipKernel {
         // HIP counts the threads of a launch in 32 bits.
         let blocks = gpu::blocks(launch, steps, self.capacity).min(u32::MAX / launch.threads);
         let (mut words, mut pointers) = (SmallVec::<[u64; 64]>::new(), Pointers::new());
-        words.extend(launch.params.iter().map(|param| word(param, arguments)));
+        words.extend(launch.params.iter().map(|param| word(param, arguments, blocks)));
         pointers.extend(words.iter_mut().map(|word| ptr::from_mut(word).cast()));
         // SAFETY: the context is current, each parameter has its value, and the caller orders frees.
         unsafe { self.module.launch(queue, blocks, &mut pointers) }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use smallvec::SmallVec;
-use zellige_codegen::Options;
+use zellige_codegen::{Options, Reach};
 use zellige_dsl::host::Arguments;
 use zellige_dsl::ir::{Inst, Kernel, Op, Value, eval};
 
@@ -27,6 +27,7 @@ pub(super) struct Preflight {
     /// Each grid's axes; `None` for one that holds another, or whose extents only the device knows.
     grids: Vec<Option<Vec<GridAxis>>>,
     has_dot: bool,
+    reach: Reach,
 }
 
 struct Requirement {
@@ -76,7 +77,7 @@ impl Preflight {
         for (place, &inst) in program.iter().enumerate() {
             places[kernel.result(inst)] = place;
         }
-        Self { kernel, program, places, requirements, grids, has_dot }
+        Self { reach: Reach::of(&kernel), kernel, program, places, requirements, grids, has_dot }
     }
 
     /// Runs the host's part on `arguments`, and fails with the first requirement that they break.
@@ -145,8 +146,12 @@ impl Checked<'_> {
             .try_fold(0, |sum: u64, grid| Some(sum.saturating_add(self.grid_steps(grid.as_ref()?))))
     }
 
-    /// How to compile this launch for `gpu`.
-    pub(super) fn options(&self, gpu: Gpu) -> Options {
+    /// How to compile this launch, on `arguments`, for `gpu`.
+    pub(super) fn options(&self, gpu: Gpu, arguments: &Arguments<'_>) -> Options {
+        if gpu.target.is_amd() {
+            let far_tiles = self.preflight.reach.has_far_tiles(arguments);
+            return Options { far_tiles, ..Options::default() };
+        }
         let splits_well = |axis| {
             let steps = self.axis_steps(axis);
             steps.is_multiple_of(2) || steps >= MANY_STEPS
@@ -219,7 +224,7 @@ mod tests {
         let preflight = Preflight::new(Arc::new(kernel));
         let checked = preflight.check(&Arguments::default()).unwrap();
         let gpu = Gpu::from(Target::Sm90a);
-        (checked.steps(), checked.options(gpu).pairs)
+        (checked.steps(), checked.options(gpu, &Arguments::default()).pairs)
     }
 
     #[test]

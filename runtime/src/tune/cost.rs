@@ -26,9 +26,7 @@ const TRIP_INSTRUCTIONS: f64 = 16.0;
 const ISSUE_CYCLES: f64 = 1.5;
 /// The warps that can issue in one cycle.
 const SCHEDULERS: f64 = 4.0;
-/// The bytes of shared memory that a multiprocessor reads in a cycle.
-const SHARED_BYTES: f64 = 128.0;
-/// The bytes that it can take from L2 in a cycle, while the others are idle.
+/// The bytes that a multiprocessor can take from L2 in a cycle, while the others are idle.
 const PORT_BYTES: f64 = 64.0;
 /// A shorter row of a tile takes as long to fetch as this.
 const ROW_BYTES: usize = 96;
@@ -43,17 +41,22 @@ struct Rates {
     matrix: f64,
     l2_bytes: f64,
     memory_bytes: f64,
+    shared_bytes: f64,
+    /// Not a rate: the registers that its blocks share.
+    registers: usize,
 }
 
 impl Rates {
     fn of(target: Target) -> Self {
-        match target {
-            Target::Sm90a => Self { matrix: 2048.0, l2_bytes: 52.0, memory_bytes: 13.8 },
-            Target::Sm89 | Target::Sm120 => {
-                Self { matrix: 512.0, l2_bytes: 24.0, memory_bytes: 4.0 }
-            }
-            _ => Self { matrix: 1024.0, l2_bytes: 32.0, memory_bytes: 11.0 },
-        }
+        let [matrix, l2_bytes, memory_bytes, shared_bytes] = match target {
+            Target::Sm90a => [2048.0, 52.0, 13.8, 128.0],
+            Target::Sm89 | Target::Sm120 => [512.0, 24.0, 4.0, 128.0],
+            // From AMD's peak figures, not from measurement.
+            Target::Gfx950 => [2048.0, 52.0, 13.0, 256.0],
+            _ => [1024.0, 32.0, 11.0, 128.0],
+        };
+        let registers = if target.is_amd() { 128 << 10 } else { 64 << 10 };
+        Self { matrix, l2_bytes, memory_bytes, shared_bytes, registers }
     }
 }
 
@@ -91,7 +94,7 @@ impl Model<'_> {
             let work = self.estimate.work[&inst];
             matrix += work.matrix as f64 / self.rates.matrix;
             instructions += work.instructions as f64;
-            shared += work.shared_bytes as f64 / SHARED_BYTES;
+            shared += work.shared_bytes as f64 / self.rates.shared_bytes;
             if let Some(access) = kernel[inst].op.access() {
                 let [rows, row_bytes] = self.footprint(inst, access);
                 let fetched = (rows * row_bytes.max(ROW_BYTES)) as f64;
@@ -159,7 +162,6 @@ impl Model<'_> {
     /// How many blocks fit on one multiprocessor.
     fn resident_blocks(&self) -> usize {
         const THREADS: usize = 2048;
-        const REGISTERS: usize = 64 << 10;
         const BLOCKS: usize = 32;
         /// The driver takes this much shared memory for each block.
         const RESERVED_BYTES: usize = 1024;
@@ -167,7 +169,7 @@ impl Model<'_> {
         let room = self.gpu.shared_bytes as usize + RESERVED_BYTES;
         let limits = [
             THREADS / threads,
-            REGISTERS / (threads * self.registers().min(register_limit)),
+            self.rates.registers / (threads * self.registers().min(register_limit)),
             room / (shared_bytes + RESERVED_BYTES),
         ];
         limits.into_iter().fold(BLOCKS, usize::min).max(1)

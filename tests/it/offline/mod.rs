@@ -51,6 +51,9 @@ fn fits(kernel: &Kernel, target: Target) -> Result<()> {
 
 pub fn assembles(kernel: &Kernel, target: Target) -> Result<()> {
     let compiled = zellige_codegen::compile(kernel, target, Options::default())?;
+    if target.is_amd() {
+        return Ok(());
+    }
     ptxas::assemble(&compiled.assembly)?.expect_pipelined(&compiled.plan)
 }
 

@@ -27,7 +27,7 @@ pub enum Check {
     /// The compiler's passes accept it. To save time the targets take turns, unless
     /// `ZELLIGE_TEST_ALL_TARGETS` is set.
     Fits,
-    /// It compiles for this target, and `ptxas` accepts the code.
+    /// It compiles for this target, and `ptxas` accepts the code if that is NVIDIA's.
     Assembles(Target),
     /// The GPU has the same results, with this target's code.
     Agrees(Target),
@@ -65,7 +65,7 @@ impl Check {
             }),
             Self::Assembles(target) => {
                 let compiled = zellige_codegen::compile(variant.ir(), target, Options::default())?;
-                ptxas::assemble(&compiled.assembly).map(drop)
+                if target.is_amd() { Ok(()) } else { ptxas::assemble(&compiled.assembly).map(drop) }
             }
             Self::Agrees(_) => {
                 launch::compare(&program, &expected, &launch::run(case, &program, device)?)

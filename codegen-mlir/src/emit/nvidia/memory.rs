@@ -5,8 +5,8 @@ use zellige_dsl::number::DType;
 
 use super::{Nvidia, register_list, tied_constraints};
 use crate::Target;
-use crate::emit::isa::{AtomicSite, Memory};
-use crate::mlir::Ssa;
+use crate::emit::isa::{AtomicSite, Memory, shared_pointer};
+use crate::mlir::{PendingOp, Ssa};
 
 /// The suffix of an access of `bytes`, and its registers, numbered from `first`.
 fn vector_operand(bytes: usize, first: usize) -> (String, String) {
@@ -18,6 +18,10 @@ fn vector_operand(bytes: usize, first: usize) -> (String, String) {
 
 // LLVM has no predicated access, and a branch around each would split the code at every vector.
 impl<'c> Memory<'c> for Nvidia<'c> {
+    fn access_shared(&self, name: &str, operands: &[Ssa<'c>], offset: Ssa<'c>) -> PendingOp<'c> {
+        self.b.op(name).operands(operands).operands(&[shared_pointer(self.b, offset)])
+    }
+
     fn load(
         &self,
         address: Ssa<'c>,

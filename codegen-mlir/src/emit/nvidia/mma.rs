@@ -2,13 +2,21 @@
 //!
 //! The first is inline PTX because MLIR 22's `nvvm.mma.sync` has no 8-bit floats.
 
+use zellige_dsl::number::DType;
+
 use super::{Nvidia, register_list};
 use crate::emit::isa::{WarpMatrices, shared_pointer};
 use crate::machine::{Mma, nvidia};
 use crate::mlir::Ssa;
 
 impl<'c> WarpMatrices<'c> for Nvidia<'c> {
-    fn multiply_add(&self, mma: &Mma, [a, b]: [&[Ssa<'c>]; 2], sum: &[Ssa<'c>]) -> Vec<Ssa<'c>> {
+    fn multiply_add(
+        &self,
+        mma: &Mma,
+        [a, b]: [&[Ssa<'c>]; 2],
+        _: [Option<Ssa<'c>>; 2],
+        sum: &[Ssa<'c>],
+    ) -> Vec<Ssa<'c>> {
         let ([m, n, k], class) = (mma.shape, self.register_class(sum[0]));
         let types = nvidia::type_suffix(mma.dtypes).expect("the machine chose this instruction");
         let mut first = 0;
@@ -26,8 +34,16 @@ impl<'c> WarpMatrices<'c> for Nvidia<'c> {
         self.b.assembly(&text, &constraints, &operands, &vec![sum[0].ty(); sum.len()], false)
     }
 
-    fn load_blocks(&self, address: Ssa<'c>, count: usize, transposed: bool) -> Vec<Ssa<'c>> {
-        let order = if transposed { "col" } else { "row" };
+    /// One word from each of `count` blocks of 8 rows by 16 bytes. Lane `8i + r` gives the address of
+    /// row `r` of block `i`. Lane `4r + j` gets word `j` of row `r`: of the block as it is, or
+    /// transposed in units of 16 bits.
+    fn load_blocks(
+        &self,
+        address: Ssa<'c>,
+        count: usize,
+        transposed: Option<DType>,
+    ) -> Vec<Ssa<'c>> {
+        let order = if transposed.is_some() { "col" } else { "row" };
         (self.b.op("nvvm.ldmatrix").operands(&[shared_pointer(self.b, address)]))
             .attribute("num", &format!("{count} : i32"))
             .attribute("layout", &format!("#nvvm.mma_layout<{order}>"))

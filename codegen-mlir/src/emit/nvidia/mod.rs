@@ -6,7 +6,7 @@ mod mma;
 mod numbers;
 mod wgmma;
 
-use super::isa::{Dialect, Isa, Threads, shared_pointer};
+use super::isa::{Dialect, Engines, Isa, Roles, Threads, shared_pointer};
 use crate::machine::nvidia::{GROUP_WARPS, LANES, equal_share_of_registers};
 use crate::mlir::{Builder, Ssa};
 use crate::{Launch, Target};
@@ -16,7 +16,7 @@ pub fn dialect(target: Target) -> Dialect {
     // The assembler optimises again, so LLVM's higher levels only cost time.
     let target_attribute =
         format!(r#"#nvvm.target<chip = "{target}", features = "+ptx{major}{minor}", O = 1>"#);
-    Dialect { name: "nvvm", target_attribute, passes: "convert-nvvm-to-llvm" }
+    Dialect { name: "nvvm", target_attribute, passes: &["convert-nvvm-to-llvm"] }
 }
 
 /// Barrier 0 is the whole block's.
@@ -27,7 +27,13 @@ pub struct Nvidia<'c> {
     target: Target,
 }
 
-impl<'c> Isa<'c> for Nvidia<'c> {}
+impl<'c> Isa<'c> for Nvidia<'c> {
+    fn engines(&self) -> Option<&(dyn Engines<'c> + 'c)> {
+        Some(self)
+    }
+}
+
+impl<'c> Engines<'c> for Nvidia<'c> {}
 
 impl<'c> Nvidia<'c> {
     pub fn new(b: &'c Builder<'c>, target: Target) -> Self {
@@ -76,10 +82,6 @@ impl<'c> Threads<'c> for Nvidia<'c> {
         attributes
     }
 
-    fn tensor_map_attributes(&self) -> &'static str {
-        "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
-    }
-
     fn thread_index(&self) -> Ssa<'c> {
         self.special_register("tid.x")
     }
@@ -88,8 +90,8 @@ impl<'c> Threads<'c> for Nvidia<'c> {
         self.special_register("ctaid.x")
     }
 
-    fn block_count(&self) -> Ssa<'c> {
-        self.special_register("nctaid.x")
+    fn block_count(&self) -> Option<Ssa<'c>> {
+        Some(self.special_register("nctaid.x"))
     }
 
     fn uniform(&self, word: Ssa<'c>) -> Ssa<'c> {
@@ -100,17 +102,23 @@ impl<'c> Threads<'c> for Nvidia<'c> {
         self.shuffle("bfly", word, mask)
     }
 
+    fn sync_consumers(&self, threads: usize) {
+        let operands = [self.b.i32(CONSUMER_BARRIER), self.b.i32(threads)];
+        self.b.op("nvvm.barrier").operands(&operands).segments(&[1, 1, 0]).emit();
+    }
+}
+
+impl<'c> Roles<'c> for Nvidia<'c> {
+    fn tensor_map_attributes(&self) -> &'static str {
+        "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
+    }
+
     fn elect(&self) -> Ssa<'c> {
         self.b.op("nvvm.elect.sync").result(self.b.int_ty(1))
     }
 
     fn sync_warp(&self) {
         self.b.op("nvvm.bar.warp.sync").operands(&[self.all_lanes()]).emit();
-    }
-
-    fn sync_consumers(&self, threads: usize) {
-        let operands = [self.b.i32(CONSUMER_BARRIER), self.b.i32(threads)];
-        self.b.op("nvvm.barrier").operands(&operands).segments(&[1, 1, 0]).emit();
     }
 
     fn trade_registers(&self, is_producer: bool, consumer_warps: usize, consumer_registers: usize) {

@@ -209,6 +209,7 @@ impl<'a> Pass<'a> {
         self.seed_accesses(first_seed);
         self.seed_the_rest();
         self.reconcile();
+        self.swizzle_feeders();
         self.layouts
     }
 

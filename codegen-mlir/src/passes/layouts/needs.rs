@@ -117,7 +117,8 @@ impl Pass<'_> {
         // Warps that share an operand each compute all of it, unless it passes through shared memory.
         let is_small = |layout: &Layout| !layout.has_copies() || layout.registers() <= MAX_REPEATED;
         match (mma.fragments(side), access) {
-            (Some(fragments), None) if is_small(&fragments.layout) => {
+            // Shared memory would hold these one to a byte.
+            (Some(fragments), None) if is_small(&fragments.layout) || ty.dtype.bits() < 8 => {
                 Placement::Registers(fragments.layout.clone())
             }
             _ => {

@@ -8,6 +8,7 @@ use zellige_dsl::ir::{BufferClass, Inst, Op, Value};
 use super::Pass;
 use crate::analysis::{block_load, contiguous_axis, moved_tile};
 use crate::layout::{Layout, Placement, SharedLayout};
+use crate::machine::cdna;
 use crate::passes::instructions::{dots, operands};
 
 impl Pass<'_> {
@@ -58,6 +59,25 @@ impl Pass<'_> {
                 _ if op.access().is_some() || !op.blocks().is_empty() => {}
                 Op::Dot(_) => {}
                 _ => feeds.extend(op.operands()),
+            }
+        }
+    }
+
+    /// Where no hardware prescribes the swizzle of those codes, it suits the lanes that read them.
+    pub(super) fn swizzle_feeders(&mut self) {
+        let dots = dots(self.kernel);
+        let by_lane = |(inst, _): &(Inst, _)| Some(self.instructions.mma(*inst)?.reads_by_lane);
+        if !dots.iter().any(|dot| by_lane(dot) == Some(true)) {
+            return;
+        }
+        for inst in self.kernel.walk(self.kernel.body) {
+            if let Op::Copy(codes) = self.kernel[inst].op
+                && let Some(shared) = self.layouts.shared(codes)
+                && let Some(reader) = self.layouts.registers(self.kernel.result(inst))
+                && dots.iter().all(|(_, dot)| dot.a != codes && dot.b != codes)
+            {
+                let swizzled = cdna::swizzle_for(shared.clone(), reader);
+                self.layouts.placements.insert(codes, Placement::Shared(swizzled));
             }
         }
     }

@@ -37,6 +37,8 @@ pub struct Transfers {
     /// Why an access that could have been asynchronous is not.
     pub declined: HashMap<Inst, Reason>,
     pub pairs: Option<Pairs>,
+    /// Whether tiles that are not gathered or scattered go through buffer descriptors.
+    pub uses_buffers: bool,
 }
 
 /// A load that is issued ahead of time.
@@ -66,6 +68,7 @@ pub struct BulkStore {
 pub struct Wishes {
     pub pairs: bool,
     pub pipelines: bool,
+    pub buffers: bool,
 }
 
 impl Transfers {
@@ -75,6 +78,18 @@ impl Transfers {
 
     pub fn has_pipelines(&self) -> bool {
         !self.prefetches.is_empty() && !self.has_producer()
+    }
+
+    /// The bytes of shared memory that the prefetch `load` writes. Through a buffer descriptor, all
+    /// `threads` make the same number of copies, and those with nothing to fetch write zeros.
+    pub fn written_bytes(&self, load: Inst, threads: usize) -> usize {
+        let Prefetch { layout, engine } = &self.prefetches[&load];
+        match engine {
+            Engine::Threads { vector, .. } if self.uses_buffers => {
+                layout.bytes().next_multiple_of(threads * vector * layout.element_bytes())
+            }
+            _ => layout.bytes(),
+        }
     }
 
     fn record(&mut self, load: Inst, outcome: Result<Prefetch, Reason>) {
@@ -92,11 +107,12 @@ pub fn choose(
     layouts: &Layouts,
     wishes: Wishes,
 ) -> Transfers {
-    let (mut transfers, engine) = (Transfers::default(), machine.copy_engine());
+    let (uses_buffers, engine) = (wishes.buffers && machine.has_buffers(), machine.copy_engine());
+    let mut transfers = Transfers { uses_buffers, ..Transfers::default() };
     if let Some(engine) = engine.filter(|_| instructions.any_is_asynchronous()) {
         producer::prefetch(&mut transfers, kernel, engine, layouts, wishes.pairs);
     } else if wishes.pipelines {
-        pipelines::prefetch(&mut transfers, kernel, layouts);
+        pipelines::prefetch(&mut transfers, kernel, machine, layouts);
     }
 
     for inst in kernel.walk(kernel.body) {

@@ -1,14 +1,39 @@
 //! Prefetching without a producer: at each step of a loop, all threads start the copies for a later one.
 
-use zellige_dsl::ir::{Block, Inst, Kernel, Op};
+use zellige_dsl::ir::{Block, BufferClass, Inst, Kernel, Op};
 
-use super::{Engine, Prefetch, Transfers, copied_vector, fetchable, rider_layout, shared_loads};
+use super::{
+    Engine, MIN_ASYNC_BYTES, Prefetch, Transfers, copied_vector, fetchable, rider_layout,
+    shared_loads,
+};
 use crate::analysis::{is_loop, movable_slice};
 use crate::layout::SharedLayout;
-use crate::machine::Reason;
+use crate::machine::{Machine, Reason};
 use crate::passes::layouts::Layouts;
 
-pub(super) fn prefetch(transfers: &mut Transfers, kernel: &Kernel, layouts: &Layouts) {
+pub(super) fn prefetch(
+    transfers: &mut Transfers,
+    kernel: &Kernel,
+    machine: &dyn Machine,
+    layouts: &Layouts,
+) {
+    let uses_buffers = transfers.uses_buffers;
+    let vector = |load: Inst, layout: &SharedLayout| {
+        let longest = copied_vector(kernel, load, layout)?;
+        match machine.has_buffers() {
+            false => Ok(longest),
+            true if uses_buffers => direct_vector(layout, longest, layouts.team.threads()),
+            true => Err("some tile of the launch spans over 1 GiB".to_owned()),
+        }
+    };
+    let ahead = |body: Block, load: Inst, layout: SharedLayout| {
+        fetchable(kernel, load)?;
+        let engine = Engine::Threads {
+            vector: vector(load, &layout)?,
+            placing: placing(kernel, body, load)?,
+        };
+        Ok(Prefetch { layout, engine })
+    };
     for looping in kernel.walk(kernel.body) {
         let Op::For { body, .. } = kernel[looping].op else { continue };
         // Shared memory is better spent on the loop inside.
@@ -17,26 +42,31 @@ pub(super) fn prefetch(transfers: &mut Transfers, kernel: &Kernel, layouts: &Lay
         }
         let insts = &kernel[body].insts;
         for (load, layout) in shared_loads(kernel, layouts, insts) {
-            transfers.record(load, ahead(kernel, body, load, layout.clone()));
+            transfers.record(load, ahead(body, load, layout.clone()));
         }
         if insts.iter().any(|inst| transfers.prefetches.contains_key(inst)) {
             let riders = insts.iter().filter_map(|&load| {
                 let layout = rider_layout(kernel, layouts, load)?;
-                Some((load, ahead(kernel, body, load, layout).ok()?))
+                Some((load, ahead(body, load, layout).ok()?))
             });
             transfers.prefetches.extend(riders);
         }
     }
 }
 
-fn ahead(
-    kernel: &Kernel,
-    body: Block,
-    load: Inst,
-    layout: SharedLayout,
-) -> Result<Prefetch, Reason> {
-    fetchable(kernel, load)?;
-    let vector = copied_vector(kernel, load, &layout)?;
+/// Copies through a buffer descriptor move 16 bytes or 4. The second wastes less on a small tile.
+fn direct_vector(layout: &SharedLayout, longest: usize, threads: usize) -> Result<usize, Reason> {
+    let is_wide = longest * layout.element_bytes() == BufferClass::ALIGNMENT
+        && layout.bytes() > 2 * threads * MIN_ASYNC_BYTES;
+    match MIN_ASYNC_BYTES / layout.element_bytes() {
+        _ if is_wide => Ok(longest),
+        0 => Err(format!("no copy moves elements of {} bytes", layout.element_bytes())),
+        narrow => Ok(narrow),
+    }
+}
+
+/// The instructions of `body` that place `load`, if they can run for a later step.
+fn placing(kernel: &Kernel, body: Block, load: Inst) -> Result<Vec<Inst>, Reason> {
     let is_scalar = |inst: &Inst| {
         let operands = kernel[*inst].op.operands();
         operands.iter().chain(&kernel[*inst].results).all(|&value| kernel.ty(value).is_scalar())
@@ -46,7 +76,7 @@ fn ahead(
             if params.iter().all(|&param| param == kernel[body].params[0])
                 && placing.iter().all(is_scalar) =>
         {
-            Ok(Prefetch { layout, engine: Engine::Threads { vector, placing } })
+            Ok(placing)
         }
         _ => Err("its place does not follow from the loop's counter alone".to_owned()),
     }

@@ -1,0 +1,208 @@
+//! Near tiles through buffer descriptors. All that has 64 bits is in the descriptor, which the warp
+//! computes once, and a thread gives what is out of bounds an offset that the hardware drops.
+
+use zellige_dsl::ir::{Access, AccessAxis, Dependence, Inst, Value};
+
+use super::global::Vectors;
+use super::isa::{Buffers, OUT_OF_RANGE};
+use super::registers::{is_inside, runs};
+use super::{Emitter, Held};
+use crate::Param;
+use crate::analysis::contiguous_axis;
+use crate::layout::Layout;
+use crate::mlir::Ssa;
+use crate::passes::transfers::{Engine, Prefetch};
+
+/// A tile's place in its buffer.
+struct Frame<'c> {
+    /// It begins at the tile's first element, whether or not that is in bounds.
+    descriptor: Ssa<'c>,
+    /// Whether the tile is in bounds along the axes where it has one position.
+    exists: Ssa<'c>,
+    /// The other axes.
+    sides: Vec<FrameSide<'c>>,
+}
+
+struct FrameSide<'c> {
+    axis: AccessAxis,
+    tile_axis: usize,
+    start: Ssa<'c>,
+    starts_non_negative: bool,
+    extent: Ssa<'c>,
+    /// How far into its block the tile starts. This and the stride are `i32`.
+    phase: Ssa<'c>,
+    stride_bytes: Ssa<'c>,
+}
+
+impl<'c> FrameSide<'c> {
+    /// The offset of a `coordinate` along this side, and whether it is in bounds.
+    fn at(&self, coordinate: &[Ssa<'c>]) -> (Ssa<'c>, Ssa<'c>) {
+        let further = coordinate[self.tile_axis] * self.axis.spacing;
+        // In a loop, the first form leaves only the comparison to each step.
+        let valid = if self.starts_non_negative {
+            self.start.compare("slt", self.extent - further.to_bits(64))
+        } else {
+            (self.start + further.to_bits(64)).below(self.extent)
+        };
+        ((self.phase + further) / self.axis.block * self.stride_bytes, valid)
+    }
+}
+
+impl<'c> Frame<'c> {
+    /// The offset of `coordinate`, which is out of range unless it `is_wanted`. The bounds of sides
+    /// whose start `moves` come last, so that all the rest can leave their loop.
+    fn offset(
+        &self,
+        coordinate: &[Ssa<'c>],
+        is_wanted: Ssa<'c>,
+        moves: impl Fn(Value) -> bool,
+    ) -> Ssa<'c> {
+        let zero = coordinate[0].like(0);
+        let (mut offset, mut valid, mut edges) = (zero, is_wanted, zero);
+        for side in &self.sides {
+            let (further, is_inside) = side.at(coordinate);
+            offset = offset + further;
+            if moves(side.axis.start) {
+                edges = edges | is_inside.select(zero, OUT_OF_RANGE);
+            } else {
+                valid = valid & is_inside;
+            }
+        }
+        valid.select(offset, OUT_OF_RANGE) | edges
+    }
+}
+
+impl<'c, 'a> Emitter<'c, 'a> {
+    fn buffers(&self) -> &'a dyn Buffers<'c> {
+        self.isa.buffers().expect("the passes use buffers only where the machine has them")
+    }
+
+    /// A scalar is better loaded by the scalar unit, and a gather may reach any distance.
+    pub(super) fn is_buffered(&self, access: &Access, tile: Value) -> bool {
+        self.decisions.transfers.uses_buffers
+            && !access.is_scattered(self.kernel)
+            && !self.kernel.ty(tile).is_scalar()
+    }
+
+    /// The frame of a tile of `shape`, which exists only if it `is_possible`, alike in all threads.
+    fn frame(&mut self, access: &Access, shape: &[usize], is_possible: Ssa<'c>) -> Frame<'c> {
+        let class = self.kernel[access.buffer].class;
+        let mut address = self.param(Param::Address(access.buffer));
+        let (mut exists, mut sides) = (is_possible, Vec::new());
+        for (index, &axis) in access.axes.iter().enumerate() {
+            let (start, bounds) = (self.scalar(axis.start), self.bounds(access, index));
+            let stride = match class.unit_axis == Some(index) {
+                true => self.b.i64(1),
+                false => self.param(Param::Stride(access.buffer, index)),
+            };
+            let (first, stride_bytes) = (bounds.offset + start, stride * class.dtype.bytes());
+            let block = first.binary("arith.shrsi", axis.block.ilog2() as usize);
+            address = address + block * stride_bytes;
+            match axis.tile_axis.filter(|&tile_axis| shape[tile_axis] > 1) {
+                None => exists = exists & start.below(bounds.extent),
+                Some(tile_axis) => sides.push(FrameSide {
+                    axis,
+                    tile_axis,
+                    start,
+                    starts_non_negative: self.kernel.facts(axis.start).is_non_negative(),
+                    extent: bounds.extent,
+                    phase: first.to_bits(32) % axis.block,
+                    stride_bytes: stride_bytes.to_bits(32),
+                }),
+            }
+        }
+        Frame { descriptor: self.buffers().describe(address, exists), exists, sides }
+    }
+
+    /// The offset and the registers of each of this thread's vectors of `length` elements.
+    fn buffered_vectors(
+        &self,
+        (access, frame): (&Access, &Frame<'c>),
+        layout: &Layout,
+        length: usize,
+        is_wanted: Ssa<'c>,
+    ) -> Vec<(Ssa<'c>, Vec<usize>)> {
+        let origin = self.origin(layout);
+        let locate = |(offset, registers): (Vec<usize>, Vec<usize>)| {
+            let coordinate: Vec<_> = origin.iter().zip(&offset).map(|(&at, &i)| at + i).collect();
+            let inside = is_inside(layout, &origin, &offset);
+            let is_wanted = inside.map_or(is_wanted, |inside| inside & is_wanted);
+            (frame.offset(&coordinate, is_wanted, |_| false), registers)
+        };
+        let axis = contiguous_axis(self.kernel, access).unwrap_or(0);
+        runs(layout, axis, length).into_iter().map(locate).collect()
+    }
+
+    pub(super) fn load_buffered(&mut self, access: &Access, tile: Value, length: usize, fill: u64) {
+        let (layout, dtype) = (self.layout(tile), self.kernel.ty(tile).dtype);
+        let frame = self.frame(access, layout.shape(), self.b.bool(true));
+        let mut elements = vec![None; layout.registers()];
+        for (offset, registers) in
+            self.buffered_vectors((access, &frame), layout, length, self.b.bool(true))
+        {
+            let mut words = self.buffers().load(frame.descriptor, offset, length * dtype.bytes());
+            if fill != 0 {
+                let valid = frame.exists & offset.below(OUT_OF_RANGE);
+                let fill = self.pack(dtype, &vec![self.literal(dtype, fill); length]);
+                words
+                    .iter_mut()
+                    .zip(fill)
+                    .for_each(|(word, fill)| *word = valid.select(*word, fill));
+            }
+            for (register, element) in registers.into_iter().zip(self.unpack(dtype, &words, length))
+            {
+                elements[register] = Some(element);
+            }
+        }
+        self.values.insert(tile, Held::Registers(elements));
+    }
+
+    pub(super) fn store_buffered(&mut self, access: &Access, tile: Value, length: usize) {
+        let (layout, dtype) = (self.layout(tile), self.kernel.ty(tile).dtype);
+        let frame = self.frame(access, layout.shape(), self.may_store);
+        for (offset, registers) in
+            self.buffered_vectors((access, &frame), layout, length, self.is_first_copy(layout))
+        {
+            let elements: Vec<_> =
+                registers.into_iter().map(|register| self.element(tile, register)).collect();
+            let words = self.pack(dtype, &elements);
+            self.buffers().store(frame.descriptor, offset, &words, length * dtype.bytes());
+        }
+    }
+
+    /// How many copies each thread makes for the prefetch `load`.
+    pub(super) fn direct_copies(&self, load: Inst) -> usize {
+        let (transfers, threads) =
+            (&self.decisions.transfers, self.decisions.layouts.team.threads());
+        let Prefetch { layout, engine: Engine::Threads { vector, .. } } =
+            &transfers.prefetches[&load]
+        else {
+            unreachable!("a pipeline holds loads that all threads copy")
+        };
+        transfers.written_bytes(load, threads) / (threads * vector * layout.element_bytes())
+    }
+
+    /// Starts that many `copies` to the shared tile at `start`, in the loop of `counter`. Where each
+    /// lands is fixed, so a thread swizzles what it fetches instead.
+    pub(super) fn copy_directly(
+        &mut self,
+        vectors: &Vectors<'_>,
+        copies: usize,
+        counter: Value,
+        start: Ssa<'c>,
+        exists: Ssa<'c>,
+    ) {
+        let (team, layout, bytes) =
+            (self.decisions.layouts.team, vectors.layout, vectors.bytes_each());
+        let frame = self.frame(vectors.access, layout.shape(), exists);
+        let moving = Dependence::on(self.kernel, [counter]);
+        let of_warp = self.warp % team.warps * (team.lanes * bytes);
+        for first in (0..copies).map(|copy| copy * team.threads() * bytes) {
+            let place = of_warp + self.lane * bytes + first;
+            let coordinate = layout.coordinate_at(place);
+            let offset =
+                frame.offset(&coordinate, place.below(layout.bytes()), |x| moving.contains(x));
+            self.buffers().copy(frame.descriptor, offset, start + of_warp + first, bytes);
+        }
+    }
+}
