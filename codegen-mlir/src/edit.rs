@@ -1,6 +1,8 @@
 //! Adding instructions in the middle of a kernel.
 
-use zellige_dsl::ir::{BinaryOp, Block, Inst, Kernel, Op, Position, Type, Value};
+use std::collections::HashMap;
+
+use zellige_dsl::ir::{BinaryOp, Block, Inst, InstData, Kernel, Op, Position, Type, Value};
 use zellige_dsl::number::DType;
 
 /// A place between two instructions. What is added there stays in the order of adding.
@@ -27,11 +29,37 @@ impl<'a> Cursor<'a> {
         Self { index: before.index + 1, ..before }
     }
 
-    pub fn add(&mut self, op: Op, ty: Type) -> Value {
-        let value = self.kernel.append_value(self.block, op, ty, self.position);
+    pub fn add_inst(&mut self, op: Op, results: Vec<Type>) -> Inst {
+        let inst = self.kernel.append(self.block, op, results, self.position);
         self.kernel[self.block].insts[self.index..].rotate_right(1);
         self.index += 1;
-        value
+        inst
+    }
+
+    pub fn add(&mut self, op: Op, ty: Type) -> Value {
+        let inst = self.add_inst(op, vec![ty]);
+        self.kernel.result(inst)
+    }
+
+    /// Adds a copy of `inst`, which is no loop. It reads `copies`, and its results join them.
+    pub fn copy(&mut self, inst: Inst, copies: &mut Copies) -> Inst {
+        let InstData { mut op, results, position } = self.kernel[inst].clone();
+        op.operands_mut().into_iter().for_each(|operand| *operand = copies.of(*operand));
+        if let Op::If { then, otherwise, .. } = &mut op {
+            for arm in [then, otherwise] {
+                let original = self.kernel[*arm].clone();
+                *arm = self.kernel.create_block();
+                let mut inside = Cursor::at_start(self.kernel, *arm, position);
+                for inner in original.insts {
+                    inside.copy(inner, copies);
+                }
+                self.kernel[*arm].yields = original.yields.iter().map(|&x| copies.of(x)).collect();
+            }
+        }
+        let copy = self.add_inst(op, results.iter().map(|&x| self.kernel.ty(x).clone()).collect());
+        self.kernel[copy].position = position;
+        copies.0.extend(results.into_iter().zip(self.kernel[copy].results.clone()));
+        copy
     }
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Value {
@@ -46,6 +74,23 @@ impl<'a> Cursor<'a> {
             let term = self.add(Op::Broadcast(term), ty.clone());
             self.add(Op::Binary(BinaryOp::Add, sum, term), ty.clone())
         })
+    }
+}
+
+/// The values that stand for others in copied code.
+#[derive(Default)]
+pub struct Copies(HashMap<Value, Value>);
+
+impl Copies {
+    /// The copy of `original`, or else itself.
+    pub fn of(&self, original: Value) -> Value {
+        self.0.get(&original).copied().unwrap_or(original)
+    }
+}
+
+impl FromIterator<(Value, Value)> for Copies {
+    fn from_iter<I: IntoIterator<Item = (Value, Value)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
     }
 }
 

@@ -8,6 +8,7 @@ use crate::passes::Decisions;
 use crate::passes::allocate::Area;
 use crate::passes::instructions::Instruction;
 use crate::passes::schedule::{Program, Step};
+use crate::passes::skew::Skews;
 use crate::passes::transfers::Engine;
 
 pub fn plan(decisions: &Decisions) -> Plan {
@@ -88,6 +89,9 @@ fn describe(decisions: &Decisions, inst: Inst) -> Option<String> {
             let reach = if exchanges { "across warps" } else { "inside each warp" };
             format!("{verb} {}: {reach}", kernel.ty(*tile))
         }
+        Op::Copy(_) if layouts.swaps(kernel, inst).is_some() => {
+            format!("move {} by shuffles; {}", kernel.ty(result()), layouts.placement(result()))
+        }
         Op::Copy(_) | Op::Reshape(_) | Op::Slice { .. }
             if exchanges || matches!(kernel[inst].op, Op::Copy(_)) =>
         {
@@ -103,11 +107,14 @@ fn describe(decisions: &Decisions, inst: Inst) -> Option<String> {
                 .iter()
                 .any(|step| matches!(step, Step::Issue { follows_on: true, .. }));
             let unroll = consumer.unroll.get(&inst).map(|factor| format!("unrolled by {factor}"));
-            let notes: Vec<_> = overlaps
-                .then(|| "its dots run on into the next step".to_owned())
-                .into_iter()
-                .chain(unroll)
-                .collect();
+            let Skews { loops, declined } = &decisions.skews;
+            let notes = [
+                overlaps.then(|| "its dots run on into the next step".to_owned()),
+                loops.contains_key(body).then(|| "skewed, its last dot a step late".to_owned()),
+                declined.get(body).map(|reason| format!("not skewed, since {reason}")),
+                unroll,
+            ];
+            let notes: Vec<_> = notes.into_iter().flatten().collect();
             (!notes.is_empty()).then(|| format!("loop: {}", notes.join(", ")))?
         }
         Op::Grid { .. } => {
@@ -194,6 +201,7 @@ fn steps(
             Step::ReleaseKept { ring } => lines.push(format!("release kept ring {ring}")),
             Step::Issue { dot, .. } => lines.push(format!("issue {}", placed(dot))),
             Step::Await { pending } => lines.push(format!("await all but {pending}")),
+            Step::Baton(action) => lines.push(format!("{action:?} the baton").to_lowercase()),
             Step::Collect(value) => lines.push(format!("collect {}", printer.value(value))),
         }
     }

@@ -13,7 +13,7 @@ mod limits;
 mod memory;
 mod messages;
 mod misuse;
-mod products;
+pub mod products;
 mod races;
 mod random;
 mod reach;

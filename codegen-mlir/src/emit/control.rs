@@ -1,8 +1,9 @@
 //! Sequential loops and branches. A tile crosses them as the list of its registers.
 
-use zellige_dsl::ir::{Block, Carried, Inst, Value};
+use zellige_dsl::ir::{Block, Carried, Inst, Type, Value};
 
 use super::Emitter;
+use super::words::WORD_BYTES;
 use crate::mlir::Ssa;
 
 impl<'c> Emitter<'c, '_> {
@@ -13,14 +14,37 @@ impl<'c> Emitter<'c, '_> {
         variables
     }
 
+    /// Whether `value` crosses as whole words. Narrow floats are made and used so.
+    fn crosses_packed(&self, value: Value) -> bool {
+        let (Type { dtype, shape }, layout) = (self.kernel.ty(value), self.layout(value));
+        let run = shape.len().checked_sub(1).map_or(1, |last| layout.run(last));
+        dtype.is_float() && dtype.bytes() < WORD_BYTES && run * dtype.bytes() >= WORD_BYTES
+    }
+
     fn gather_sources(&mut self, variables: &[Carried], source: usize) -> Vec<Ssa<'c>> {
-        variables.iter().flat_map(|variable| self.tile(variable.sources[source])).collect()
+        let registers = |variable: &Carried| {
+            let value = variable.sources[source];
+            let tile = self.tile(value);
+            if self.crosses_packed(value) {
+                self.pack(self.kernel.ty(value).dtype, &tile)
+            } else {
+                tile
+            }
+        };
+        variables.iter().flat_map(registers).collect()
     }
 
     fn define_all(&mut self, values: impl Iterator<Item = Value>, registers: &[Ssa<'c>]) {
         let mut registers = registers.iter().copied();
         for value in values {
-            self.define(value, registers.by_ref().take(self.layout(value).registers()));
+            let (dtype, count) = (self.kernel.ty(value).dtype, self.layout(value).registers());
+            if self.crosses_packed(value) {
+                let words: Vec<_> =
+                    registers.by_ref().take(count * dtype.bytes() / WORD_BYTES).collect();
+                self.define(value, self.unpack(dtype, &words, count));
+            } else {
+                self.define(value, registers.by_ref().take(count));
+            }
         }
     }
 

@@ -132,8 +132,9 @@ impl<'c, 'a> Emitter<'c, 'a> {
         };
         let depth = self.kernel.ty(dot.a).shape[1];
         // A left operand in registers is computed in runs, each while the one before is multiplied.
-        let is_shared = self.decisions.layouts.shared(dot.a).is_some();
-        let run = if is_shared { depth } else { TERMS_PER_RUN * mma.shape[2] };
+        let is_ready = self.decisions.layouts.shared(dot.a).is_some()
+            || self.kernel.defining_inst(dot.a).is_none();
+        let run = if is_ready { depth } else { TERMS_PER_RUN * mma.shape[2] };
         for k in (0..depth).step_by(run) {
             let depths = k..depth.min(k + run);
             let chunks: Vec<_> =

@@ -62,9 +62,8 @@ impl<'c> Emitter<'c, '_> {
             let mut corner: Vec<_> =
                 indices.iter().enumerate().map(|(axis, &i)| i * stride(axis)).collect();
             self.may_store = b.bool(true);
-            // Most blocks take one step, so what the assembler hoists from this loop only costs
-            // registers. It cannot tell that this adds zero, and hoists nothing that follows from it.
-            if self.decisions.schedule.producer.is_none() {
+            // The assembler cannot tell that this adds zero, and hoists nothing that follows from it.
+            if !self.hoisting_pays() {
                 self.lane = (lane + (step >> 62).to_bits(32)) % self.decisions.machine().lanes();
             }
             if let Some(axis) = paired {
@@ -77,6 +76,16 @@ impl<'c> Emitter<'c, '_> {
         });
         self.next_step.set(self.next_step.get() - total);
         (self.may_store, self.lane) = (beside_grids, lane);
+    }
+
+    /// Whether addresses are worth keeping in registers from one step to the next. Without a
+    /// producer most blocks take one step, and a large block or a skewed loop has none to spare.
+    fn hoisting_pays(&self) -> bool {
+        const AMPLE_REGISTERS: usize = 192;
+        let registers = self.decisions.machine().registers(self.decisions.layouts.team.warps);
+        self.decisions.schedule.producer.is_some()
+            && registers >= AMPLE_REGISTERS
+            && self.decisions.skews.loops.is_empty()
     }
 
     fn grid_step(&mut self, body: Block, corner: Vec<Ssa<'c>>) {

@@ -9,6 +9,7 @@ use zellige_dsl::number::DType;
 use crate::layout::SharedLayout;
 use crate::machine::Mma;
 use crate::mlir::{Builder, PendingOp, Ssa};
+use crate::passes::schedule::Baton;
 use crate::{Launch, Target};
 
 /// How a target appears in MLIR.
@@ -290,6 +291,9 @@ pub trait Matrices<'c> {
 
     /// Waits until at most `pending` groups are unfinished.
     fn await_groups(&self, pending: usize);
+
+    /// Does `action` for the group of `warp`, which is one of `warps`.
+    fn baton(&self, action: Baton, warp: Ssa<'c>, warps: usize);
 
     /// A 32-bit register, whose definition and uses LLVM cannot move across this point.
     fn pin(&self, register: Ssa<'c>) -> Ssa<'c>;

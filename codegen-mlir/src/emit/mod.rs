@@ -25,6 +25,7 @@ mod registers;
 mod ring;
 mod scalar_dot;
 mod shared;
+mod swaps;
 mod words;
 
 use std::collections::HashMap;
@@ -88,6 +89,9 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 Step::Issue { dot, follows_on } => self.issue(dot, follows_on),
                 Step::Await { pending } => self.isa.await_groups(pending),
                 Step::Collect(value) => self.collect(value),
+                Step::Baton(action) => {
+                    self.isa.baton(action, self.warp, self.decisions.layouts.team.warps)
+                }
             }
         }
     }

@@ -221,6 +221,10 @@ impl<'c> Emitter<'c, '_> {
                 return self.compute(inst);
             }
             Some(shared) => self.gather(dtype, self.layout(result), shared, self.shared_start(x)),
+            None if let Some(swaps) = layouts.swaps(self.kernel, inst) => {
+                let tile = self.tile(x);
+                self.swap_lanes(dtype, tile, self.layout(x), &swaps)
+            }
             None if layouts.exchanged_elements(self.kernel, inst).is_none() => self.tile(x),
             None => {
                 let tile = self.tile(x);

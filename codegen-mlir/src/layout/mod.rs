@@ -2,6 +2,7 @@
 
 mod registers;
 mod shared;
+mod swaps;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use std::fmt;
 
 pub use registers::{Digit, Layout, Team};
 pub use shared::{Arithmetic, SharedLayout};
+pub use swaps::Swap;
 
 /// The home of a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -207,7 +207,7 @@ impl Layout {
             && self.offsets[axis].iter().all(is_local)
     }
 
-    fn is_padded(&self) -> bool {
+    pub(super) fn is_padded(&self) -> bool {
         let last = |axis: usize| self.offsets[axis].last().copied().unwrap_or(0);
         (0..self.shape.len()).any(|axis| self.overshoots(axis, last(axis)))
     }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use zellige_dsl::ir::{Inst, Kernel, KernelError, Value};
 
 use super::layouts::Layouts;
-use super::rings::{Rings, last_reader};
+use super::rings::{Batch, Rings, last_reader};
 use super::transfers::Transfers;
 use crate::analysis::{Nesting, moved_tile};
 use crate::layout::SharedLayout;
@@ -126,9 +126,13 @@ pub fn allocate(demand: &Demand<'_>, limit: usize) -> Result<Allocation, KernelE
         let enough = if is_pipeline { (PIPELINE_BYTES / stage_bytes).max(3) } else { MAX_STAGES };
         kernel.hints.stages.unwrap_or(enough.min(MAX_STAGES))
     };
-    let innermost = rings.iter().map(|ring| ring.loop_depth).max();
-    let (inner, outer): (Vec<_>, Vec<_>) = (0..rings.len())
-        .partition(|&ring| is_pipeline || Some(rings[ring].loop_depth) == innermost);
+    // The rings of the innermost loops turn fastest.
+    let (nesting, batches) = (Nesting::of(kernel), &demand.rings.batches);
+    let depth = |batch: &Batch| nesting.loops(kernel, batch.loads[0]).count();
+    let innermost = batches.iter().map(depth).max();
+    let is_inner = |ring| batches.iter().any(|b| b.ring == ring && Some(depth(b)) == innermost);
+    let (inner, outer): (Vec<_>, Vec<_>) =
+        (0..rings.len()).partition(|&ring| is_pipeline || is_inner(ring));
     let deepest = (0..rings.len()).map(max_stages).max().unwrap_or(0);
     // In order of worth. A second outer stage lets the producer run on into the next grid step.
     for (group, levels) in [(&inner, 2..=2), (&outer, 2..=2), (&inner, 3..=deepest)] {

@@ -3,14 +3,12 @@
 //! Scales that do not change along K are recorded as such factors. Inside the loop they would cost
 //! a multiplication for each element at each step, and registers that the sums need.
 
-use std::collections::HashMap;
-
 use zellige_dsl::ir::{BinaryOp, Inst, Kernel, Op, Predicate, Type, Value};
 use zellige_dsl::number::DType;
 
 use super::simplify::simplify;
 use crate::analysis::{Nesting, movable_slice, use_counts};
-use crate::edit::{Cursor, replace_uses};
+use crate::edit::{Copies, Cursor, replace_uses};
 
 pub fn factor_out(kernel: &mut Kernel) {
     while let Some(found) = find(kernel) {
@@ -81,16 +79,14 @@ fn rewrite(kernel: &mut Kernel, found: Found) {
 
     let (home, ty) = (Nesting::of(kernel).home(found.looping), kernel.ty(found.result).clone());
     let mut after = Cursor::after(kernel, home, found.looping);
-    let mut copies = HashMap::new();
+    let mut copies = Copies::default();
     for inst in found.moved {
-        let (mut op, result) = (after.kernel[inst].op.clone(), after.kernel.result(inst));
-        op.operands_mut().into_iter().for_each(|x| *x = copies.get(x).copied().unwrap_or(*x));
-        copies.insert(result, after.add(op, after.kernel.ty(result).clone()));
+        after.copy(inst, &mut copies);
     }
     // A loop without steps gives zero even if the factor is not finite.
     let ran = after.add(Op::Compare(Predicate::Lt, start, end), Type::scalar(DType::Bool));
     let condition = after.add(Op::Broadcast(ran), ty.with_dtype(DType::Bool));
-    let if_true = copies.get(&found.factor).copied().unwrap_or(found.factor);
+    let if_true = copies.of(found.factor);
     let if_false = after.add(Op::Const(0), ty.clone());
     let factor = after.add(Op::Select { condition, if_true, if_false }, ty.clone());
     let scaled = after.add(Op::Binary(BinaryOp::Mul, found.result, factor), ty);

@@ -15,6 +15,7 @@ use crate::layout::Team;
 use crate::machine::{Machine, Mma, Product, Reason, Side};
 
 /// How a `dot` is computed.
+#[derive(Clone)]
 pub enum Instruction {
     Mma(Box<Mma>),
     /// Scalar multiply-adds, for want of a matrix instruction.
@@ -22,6 +23,7 @@ pub enum Instruction {
 }
 
 /// The outcome of this pass.
+#[derive(Clone)]
 pub struct Instructions {
     /// The threads that compute one grid step.
     pub team: Team,

@@ -10,12 +10,13 @@ pub mod instructions;
 pub mod layouts;
 pub mod masks;
 pub mod orient;
-
 pub mod postpone;
 pub mod rings;
 pub mod schedule;
 pub mod simplify;
+pub mod skew;
 pub mod transfers;
+pub mod unfuse;
 pub mod widen;
 
 use std::collections::HashSet;
@@ -25,7 +26,7 @@ use zellige_dsl::ir::{Hints, Kernel, KernelError, Value};
 use self::allocate::Demand;
 use self::instructions::Instructions;
 use self::transfers::Wishes;
-use crate::machine::Machine;
+use crate::machine::{Machine, Reason};
 use crate::{Options, Target};
 
 /// A kernel with everything decided. Emission only writes it down.
@@ -33,6 +34,7 @@ pub struct Decisions {
     pub target: Target,
     pub kernel: Kernel,
     pub instructions: Instructions,
+    pub skews: skew::Skews,
     pub layouts: layouts::Layouts,
     pub postponed: HashSet<Value>,
     pub transfers: transfers::Transfers,
@@ -53,8 +55,34 @@ impl Decisions {
         factor::factor_out(&mut kernel);
         widen::widen(&mut kernel, machine);
         orient::orient(&mut kernel, machine);
+        unfuse::unfuse(&mut kernel, machine);
         let instructions = instructions::choose(&mut kernel, machine);
         check_length(&kernel, &instructions)?;
+        let arrange = |objection| {
+            Self::arrange(kernel.clone(), instructions.clone(), target, options, objection)
+        };
+        // Only the layouts and the transfers tell whether a skewed loop can run so.
+        let skewed = arrange(None);
+        let objection = match &skewed {
+            Ok(Self { kernel, skews, layouts, transfers, .. }) => {
+                skews.objection(kernel, layouts, transfers)
+            }
+            Err(error) => Some(error.message.clone()),
+        };
+        if objection.is_some() { arrange(objection) } else { skewed }
+    }
+
+    /// Decides when and where everything happens, once the instructions are chosen.
+    fn arrange(
+        mut kernel: Kernel,
+        mut instructions: Instructions,
+        target: Target,
+        options: Options,
+        objection: Option<Reason>,
+    ) -> Result<Self, KernelError> {
+        let machine = target.machine();
+
+        let skews = skew::skew(&mut kernel, machine, &mut instructions, objection);
         let layouts = layouts::assign(&mut kernel, &instructions)?;
         kernel.verify()?;
 
@@ -65,7 +93,8 @@ impl Decisions {
             let pairs = kernel.hints.pairs.unwrap_or(options.pairs);
             let wishes = Wishes { pairs, pipelines, buffers: !options.far_tiles };
             let transfers = transfers::choose(kernel, machine, &instructions, layouts, wishes);
-            let rings = rings::form(kernel, layouts, postponed, &transfers, machine.lanes());
+            let rings =
+                rings::form(kernel, &skews, layouts, postponed, &transfers, machine.lanes());
             let demand =
                 Demand { kernel, layouts, postponed, transfers: &transfers, rings: &rings };
             allocate::allocate(&demand, limit).map(|allocation| (transfers, rings, allocation))
@@ -73,12 +102,20 @@ impl Decisions {
         // A pipeline has at least two stages.
         let (transfers, rings, allocation) =
             fit(kernel.hints.stages != Some(1)).or_else(|_| fit(false))?;
-        let schedule =
-            schedule::schedule(&kernel, &instructions, &layouts, &transfers, &rings, &allocation);
+        let schedule = schedule::schedule(
+            &kernel,
+            &instructions,
+            &skews,
+            &layouts,
+            &transfers,
+            &rings,
+            &allocation,
+        );
         Ok(Self {
             target,
             kernel,
             instructions,
+            skews,
             layouts,
             postponed,
             transfers,

@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use zellige_dsl::ir::{Block, Inst, Kernel, Op, Value};
 
 use super::layouts::Layouts;
+use super::skew::Skews;
 use super::transfers::{Engine, Transfers};
 use crate::analysis::{Nesting, reads};
 use crate::layout::SharedLayout;
@@ -37,8 +38,6 @@ pub struct Ring {
     pub copying_lanes: usize,
     /// Whether the partner block writes here too, and so must hear of each release.
     pub multicast: bool,
-    /// How many sequential loops lie around its batches. The innermost rings turn fastest.
-    pub loop_depth: usize,
 }
 
 pub struct Batch {
@@ -50,6 +49,14 @@ pub struct Batch {
     pub last_reader: Inst,
     /// An index into [`Rings::rings`].
     pub ring: usize,
+}
+
+impl Batch {
+    /// Whether `inst` stands in its block, and runs while its stage is held.
+    fn is_held_at(&self, kernel: &Kernel, inst: Inst) -> bool {
+        let place = |inst: Inst| kernel[self.block].insts.iter().position(|&other| other == inst);
+        (place(self.loads[0])..=place(self.last_reader)).contains(&place(inst))
+    }
 }
 
 impl Rings {
@@ -67,6 +74,7 @@ impl Rings {
 
 pub fn form(
     kernel: &Kernel,
+    skews: &Skews,
     layouts: &Layouts,
     postponed: &HashSet<Value>,
     transfers: &Transfers,
@@ -78,12 +86,14 @@ pub fn form(
     for block in [kernel.body].into_iter().chain(nested) {
         let insts = &kernel[block].insts;
         for Run { loads, first, last } in runs(kernel, layouts, postponed, transfers, insts) {
-            let form = ring_for(&loads, transfers, lanes, nesting.loops(kernel, loads[0]).count());
+            let form = ring_for(&loads, transfers, lanes);
 
             // Blocks are visited from the outside in, so only an earlier batch can surround this.
-            let around: Vec<_> = nesting.ancestors(loads[0]).map(|i| nesting.home(i)).collect();
+            // The dots of a skewed loop read their stages long after they are issued.
             let overlaps = |other: &Batch| {
-                around.contains(&other.block) || insts[first..].contains(&other.last_reader)
+                nesting.ancestors(loads[0]).any(|outer| other.is_held_at(kernel, outer))
+                    || insts[first..].contains(&other.last_reader)
+                    || other.block == block && skews.loops.contains_key(&block)
             };
             let is_held = |ring| formed.batches.iter().any(|b| b.ring == ring && overlaps(b));
             let free = (0..formed.rings.len())
@@ -156,9 +166,8 @@ pub fn last_reader(
     last
 }
 
-fn ring_for(loads: &[Inst], transfers: &Transfers, lanes: usize, loop_depth: usize) -> Ring {
-    let mut ring =
-        Ring { slots: Vec::new(), bulk_bytes: 0, copying_lanes: 0, multicast: false, loop_depth };
+fn ring_for(loads: &[Inst], transfers: &Transfers, lanes: usize) -> Ring {
+    let mut ring = Ring { slots: Vec::new(), bulk_bytes: 0, copying_lanes: 0, multicast: false };
     for prefetch in loads.iter().map(|load| &transfers.prefetches[load]) {
         let layout = &prefetch.layout;
         match prefetch.engine {

@@ -13,6 +13,7 @@ use super::fences;
 use super::instructions::{Instructions, operands};
 use super::layouts::Layouts;
 use super::rings::{Batch, Rings};
+use super::skew::Skews;
 use super::transfers::Transfers;
 use crate::analysis::{Liveness, Nesting, use_counts};
 
@@ -43,35 +44,69 @@ pub enum Step {
     Fence,
 
     /// Waits for the ring's next stage to be free, and starts a batch's copies into it.
-    Fill { batch: usize },
+    Fill {
+        batch: usize,
+    },
     /// Waits for the ring's next stage to arrive.
-    Acquire { ring: usize },
+    Acquire {
+        ring: usize,
+    },
     /// Frees that stage.
-    Release { ring: usize },
+    Release {
+        ring: usize,
+    },
     /// Keeps that stage, which is still being read, and frees the one kept before.
-    Keep { ring: usize },
+    Keep {
+        ring: usize,
+    },
     /// Frees the stage that was kept, if any.
-    ReleaseKept { ring: usize },
+    ReleaseKept {
+        ring: usize,
+    },
 
     /// Before a pipelined loop: starts a batch's copies for the first steps.
-    Prime { batch: usize },
+    Prime {
+        batch: usize,
+    },
     /// Waits for this step's stage, and starts the copies of a later step into the one before it.
-    Turn { batch: usize },
+    Turn {
+        batch: usize,
+    },
     /// After a pipelined loop: waits for the copies beyond its end, which frees its shared memory.
     Settle,
 
     /// Starts the asynchronous matrix instructions of a dot. If it `follows_on`, an unfinished one may still be
     /// adding to its sum.
-    Issue { dot: Inst, follows_on: bool },
+    Issue {
+        dot: Inst,
+        follows_on: bool,
+    },
     /// Waits until at most `pending` dots are unfinished.
-    Await { pending: usize },
+    Await {
+        pending: usize,
+    },
     /// Makes the result of a finished dot ready for use.
     Collect(Value),
+    Baton(Baton),
+}
+
+/// The right to issue dots in a skewed loop. It goes round the groups of warps that issue together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Baton {
+    /// Before all else: offers it to the first group.
+    Offer,
+    /// Waits for it.
+    Take,
+    /// Offers it to the next group.
+    Pass,
+    /// After all else: withdraws the last offer.
+    Withdraw,
 }
 
 pub fn schedule(
     kernel: &Kernel,
     instructions: &Instructions,
+    skews: &Skews,
     layouts: &Layouts,
     transfers: &Transfers,
     rings: &Rings,
@@ -83,6 +118,7 @@ pub fn schedule(
     let pass = Pass {
         kernel,
         instructions,
+        skews,
         layouts,
         rings,
         allocation,
@@ -97,6 +133,7 @@ pub fn schedule(
 struct Pass<'a> {
     kernel: &'a Kernel,
     instructions: &'a Instructions,
+    skews: &'a Skews,
     layouts: &'a Layouts,
     rings: &'a Rings,
     allocation: &'a Allocation,
@@ -148,13 +185,20 @@ impl Pass<'_> {
         let stores = self.roots(|inst| kernel[inst].op.writes());
         let live =
             Liveness::of(kernel, stores, |inst| !(self.has_producer && self.is_prefetch(inst)));
-        let program = self.program(live, |block, insts| {
-            if is_asynchronous {
+        let mut program = self.program(live, |block, insts| {
+            if let Some(&skew) = self.skews.loops.get(&block) {
+                skew.steps(kernel, self.rings, block, insts)
+            } else if is_asynchronous {
                 self.consumer_steps(block, insts)
             } else {
                 self.pipelined_steps(block, insts)
             }
         });
+        if !self.skews.loops.is_empty() {
+            let steps = program.steps.entry(kernel.body).or_default();
+            steps.insert(0, Step::Baton(Baton::Offer));
+            steps.push(Step::Baton(Baton::Withdraw));
+        }
         let insts = kernel.walk(kernel.body).into_iter();
         let unroll = insts.filter_map(|inst| Some((inst, self.unroll(inst)?))).collect();
         Program { unroll, solitary: self.solitary_loops(), ..program }

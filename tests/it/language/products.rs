@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(bytes_multiply_exactly);
     suite.on_each_device(scaled_tiles_need_not_match_their_blocks);
     suite.on_each_device(a_product_feeds_another);
+    suite.on_each_device(a_loop_of_chained_products_runs_any_number_of_steps);
     suite.on_each_device(groups_along_the_depth);
     suite.on_each_device(split_depth);
 }
@@ -149,6 +150,70 @@ fn a_product_feeds_another(device: &Device) -> Result<()> {
 }
 
 /// The gradient of each expert's weights. An empty group makes no trip, and gives zeros.
+/// Attention's loop, in small whole numbers. The tile of rows from `row` on takes `row / m` steps.
+#[kernel]
+pub fn chain<T: Float>(
+    q: &Tensor<T, 2>,
+    k: &Tensor<T, 2>,
+    v: &Tensor<T, 2>,
+    o: &mut Tensor<f32, 2>,
+    m: usize,
+) {
+    for [row] in grid([q.dim(0)], [m]) {
+        let q = q.load((row, 0), [m, 32]);
+        let (mut out, mut peak) = (Tile::zeros([m, 32]), Tile::zeros([m, 1]));
+        for key in (32..row / m * 64 + 1).step_by(64) {
+            let mut scores = dot(q, k.load((key, 0), [64, 32]).t());
+            if key == 96 {
+                scores = -scores;
+            }
+            let top = scores.max_over(1);
+            let sign = select(top > peak, 1.0, Tile::full([m, 1], -1.0));
+            out = out * sign
+                + dot(scores.clamp(-3.0, 3.0).cast::<T>(), v.load((0, key), [32, 64]).t());
+            peak = top;
+        }
+        o.store((row, 0), out + peak);
+    }
+}
+
+fn a_loop_of_chained_products_runs_any_number_of_steps(device: &Device) -> Result<()> {
+    fn check<T: Float>(device: &Device, m: usize) -> Result<()> {
+        const KEYS: usize = 500;
+        let (rows, key) = (9 * m - 7, |[j, k]: [usize; 2]| noise([j + 3, k]));
+        let mut o = poisoned(device, [rows, 32])?;
+        let (q, k) =
+            (tabulate::<T, 2>(device, [rows, 32], noise)?, tabulate(device, [KEYS, 32], key)?);
+        chain(&q, &k, &tabulate(device, [32, 512], noise)?, &mut o, m)?;
+
+        let product = product([rows, KEYS, 32], noise, key);
+        let row = |i: usize| {
+            let (mut out, mut peak) = ([0.0; 32], 0.0);
+            for first in (32..=i / m * 64).step_by(64) {
+                let score = |j| if j < KEYS { product([i, j], 0..32) } else { 0.0 };
+                let scores: Vec<_> = (first..first + 64)
+                    .map(|j| if first == 96 { -score(j) } else { score(j) })
+                    .collect();
+                let top = scores.iter().copied().fold(f32::MIN, f32::max);
+                for (channel, out) in out.iter_mut().enumerate() {
+                    let terms = scores
+                        .iter()
+                        .zip(first..)
+                        .map(|(s, j)| s.clamp(-3.0, 3.0) * noise([channel, j]));
+                    *out = if top > peak { *out } else { -*out } + terms.sum::<f32>();
+                }
+                peak = top;
+            }
+            out.map(|out| out + peak)
+        };
+        let expected: Vec<_> = (0..rows).map(row).collect();
+        expect(&o, |[i, j]| expected[i][j]).with_context(|| format!("{}, {m} rows", T::DTYPE))
+    }
+    check::<bf16>(device, 64)?;
+    check::<e4m3>(device, 128)?;
+    check::<f16>(device, 192)
+}
+
 fn groups_along_the_depth(device: &Device) -> Result<()> {
     #[kernel]
     fn wgrad(

@@ -5,11 +5,13 @@ use zellige::Target;
 use zellige::prelude::*;
 
 use super::compile_for;
+use crate::language::products::chain;
 use crate::suite::Suite;
 
 pub fn register(suite: &mut Suite) {
     suite.plain(every_target_multiplies_by_matrix_and_fetches_ahead);
     suite.plain(a_small_product_on_hopper_takes_the_older_instruction);
+    suite.plain(chained_products_overlap_and_stay_in_registers);
     suite.plain(tiles_that_are_not_needed_together_share_memory);
     suite.plain(a_gather_of_rows_moves_whole_vectors);
     suite.plain(a_slice_at_whole_vectors_keeps_them);
@@ -55,6 +57,19 @@ fn every_target_multiplies_by_matrix_and_fetches_ahead() -> Result<()> {
 fn a_small_product_on_hopper_takes_the_older_instruction() -> Result<()> {
     let phrases = ["asynchronous copies", "mma.m16n8k16.f32.bf16.bf16, since wgmma needs M in"];
     expect_in_plan(Target::Sm90a, squaring::<bf16>(32), &phrases)
+}
+
+fn chained_products_overlap_and_stay_in_registers() -> Result<()> {
+    let chained = |keys: usize| {
+        move |device: &Device| {
+            let (x, v) = (device.zeros::<e4m3, 2>([512, 32])?, device.zeros([32, keys])?);
+            chain(&x, &x, &v, &mut device.zeros([512, 32])?, 128)
+        }
+    };
+    let phrases = ["loop: skewed", "move e4m3[128, 64] by shuffles", "A from registers;"];
+    expect_in_plan(Target::Sm90a, chained(512), &phrases)?;
+    // TMA cannot fetch such rows.
+    expect_in_plan(Target::Sm90a, chained(500), &["not skewed, since its threads write to shared"])
 }
 
 fn tiles_that_are_not_needed_together_share_memory() -> Result<()> {

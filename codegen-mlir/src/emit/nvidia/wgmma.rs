@@ -2,12 +2,13 @@
 //!
 //! They are inline PTX because MLIR 22's `nvvm.wgmma.mma_async` takes no operand from registers.
 
-use super::{Nvidia, register_list, tied_constraints};
+use super::{CONSUMER_BARRIER, Nvidia, register_list, tied_constraints};
 use crate::emit::isa::{LeftOperand, Matrices, SharedOperand, Term, shared_pointer};
 use crate::layout::SharedLayout;
-use crate::machine::nvidia::{GROUP_WARPS, type_suffix};
+use crate::machine::nvidia::{GROUP_WARPS, LANES, type_suffix};
 use crate::machine::{Mma, Side};
 use crate::mlir::Ssa;
+use crate::passes::schedule::Baton;
 
 /// The rows of one instruction.
 const GROUP_ROWS: usize = 64;
@@ -92,6 +93,23 @@ impl<'c> Matrices<'c> for Nvidia<'c> {
             .op("nvvm.wgmma.wait.group.sync.aligned")
             .attribute("group", &format!("{pending} : i64"))
             .emit();
+    }
+
+    // Each group has a named barrier, at which it meets the group before it.
+    fn baton(&self, action: Baton, warp: Ssa<'c>, warps: usize) {
+        let (group, groups) = (warp / GROUP_WARPS, warps / GROUP_WARPS);
+        let meet = |verb: &str, group: Ssa<'c>| {
+            let text = format!("bar.{verb} $0, {};", 2 * GROUP_WARPS * LANES);
+            self.b.assembly(&text, "r", &[group + (CONSUMER_BARRIER + 1)], &[], false);
+        };
+        let (take, pass) = (|| meet("sync", group), || meet("arrive", (group + 1) % groups));
+        match action {
+            _ if groups == 1 => {}
+            Baton::Offer => self.b.when(group.equals(groups - 1), pass),
+            Baton::Take => take(),
+            Baton::Pass => pass(),
+            Baton::Withdraw => self.b.when(group.equals(0), take),
+        }
     }
 
     fn pin(&self, register: Ssa<'c>) -> Ssa<'c> {

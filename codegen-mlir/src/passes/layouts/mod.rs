@@ -20,7 +20,7 @@ use zellige_dsl::ir::{Block, Inst, Kernel, KernelError, Op, Value};
 use super::instructions::Instructions;
 use super::simplify::remove_dead_code;
 use crate::analysis::{Nesting, use_counts};
-use crate::layout::{Layout, Placement, SharedLayout, Team};
+use crate::layout::{Layout, Placement, SharedLayout, Swap, Team};
 
 /// The most elements of one tile in one thread. Past 255 registers they spill; past this, even
 /// compiling them is slow.
@@ -68,11 +68,21 @@ impl Layouts {
         self.read.contains(&value)
     }
 
+    /// The shuffles by which `inst` moves a tile, if it is a `Copy` that needs no more. They move
+    /// whole words.
+    pub fn swaps(&self, kernel: &Kernel, inst: Inst) -> Option<Vec<Swap>> {
+        let Op::Copy(x) = kernel[inst].op else { return None };
+        let (from, to) = (self.registers(x)?, self.registers(kernel.result(inst))?);
+        from.swaps_to(to)
+            .filter(|_| (from.registers() * kernel.ty(x).dtype.bytes()).is_multiple_of(8))
+    }
+
     /// The most elements that `inst` passes through shared memory, if it moves any between threads.
     pub fn exchanged_elements(&self, kernel: &Kernel, inst: Inst) -> Option<usize> {
         let result = *kernel[inst].results.first()?;
         let to = self.registers(result)?;
         match kernel[inst].op {
+            Op::Copy(_) if self.swaps(kernel, inst).is_some() => None,
             Op::Copy(x) | Op::Reshape(x) => {
                 let stays = self.registers(x)?.reshaped(to.shape()).as_ref() == Some(to);
                 (!stays).then(|| to.elements())
@@ -119,6 +129,9 @@ pub fn assign(kernel: &mut Kernel, instructions: &Instructions) -> Result<Layout
 /// The elements that each thread reads back because tiles move between threads.
 fn traffic(kernel: &Kernel, layouts: &Layouts) -> usize {
     let read_back = |inst: Inst| {
+        if let Some(swaps) = layouts.swaps(kernel, inst) {
+            return Some(swaps.iter().map(|swap| swap.result.registers() / 2).sum());
+        }
         let elements = layouts.exchanged_elements(kernel, inst)?;
         let result = layouts.of(kernel.result(inst));
         Some(result.registers() * elements / result.elements())

@@ -23,8 +23,12 @@ impl Pass<'_> {
                 self.place(self.kernel.result(inst), Placement::Registers(mma.sum.layout.clone()));
             }
             for (side, codes, _) in operands(&dot) {
-                if block_load(self.kernel, codes).is_some() {
-                    self.place(codes, self.operand_placement(inst, side, codes));
+                // A loop carries an operand as it is multiplied, so no move holds up the dot.
+                let placement = self.operand_placement(inst, side, codes);
+                let is_carried = self.kernel.defining_inst(codes).is_none()
+                    && matches!(placement, Placement::Registers(_));
+                if is_carried || block_load(self.kernel, codes).is_some() {
+                    self.place(codes, placement);
                 }
             }
         }
