@@ -53,6 +53,16 @@ impl Gpu {
         Self { shared_bytes: bytes.min(self.target.shared_bytes()), ..self }
     }
 
+    /// No less than its largest cache holds.
+    #[doc(hidden)]
+    pub fn cache_bytes(self) -> usize {
+        match self.target {
+            // The Infinity Cache, which lies behind the L2 caches.
+            Target::Gfx950 => (self.multiprocessors as usize) << 20,
+            _ => 128 << 20,
+        }
+    }
+
     /// Whether every GPU that runs our target runs the code of `target` too.
     pub(crate) fn runs(self, target: Target) -> bool {
         let [major, minor] = self.target.compute_capability();

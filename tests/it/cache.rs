@@ -71,7 +71,9 @@ fn machine_code_is_kept_and_runs_again(device: &Device) -> Result<()> {
     for _ in 0..2 {
         let fresh = device.with_target(target)?;
         assert_eq!(on_sevens(&fresh, original::multiply)?.to_vec()?, [14; 1000]);
-        let kept = DiskCache::current().usage()?.binaries;
+        // AMD's is made by the compiler, and kept with the assembly.
+        let usage = DiskCache::current().usage()?;
+        let kept = if target.is_amd() { usage.variants } else { usage.binaries };
         // If the driver's assembler cannot be called, this says why.
         ensure!(fresh.variants()[0].binary()?.starts_with(b"\x7fELF") && kept > 0);
     }

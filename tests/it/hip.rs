@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
-use zellige::Error;
 use zellige::prelude::*;
+use zellige::{Bundle, DiskCache, Error, Target};
 
 use crate::Suite;
 use crate::runtime::foreign::{Foreign, Replay, Shared};
@@ -33,13 +33,15 @@ pub fn register(suite: &mut Suite) {
     suite.on_simulator_with(&[("STAND_IN_CHIP", "gfx942:sramecc+")], another_chip_is_refused);
     suite.on_simulator_with(&[("STAND_IN_VERSION", "60342134")], an_old_rocm_is_refused);
     suite.on_simulator_with(&[("ZELLIGE_TARGET", "sm_80")], nvidias_targets_are_refused);
+    suite.on_simulator_with(&[("ZELLIGE_LLD", "/no/ld.lld")], a_missing_linker_is_named);
+    suite.on_simulator_with(&[], a_warm_cache_and_a_bundle_need_no_linker);
     suite.on_simulator_with(&[], one_thread_alternates_between_two_gpus);
     suite.on_simulator_with(&[], running_out_of_memory_leaves_no_trace);
     suite.on_simulator_with(&[], a_fault_reaches_the_caller_with_its_text);
 }
 
 pub fn is_amd(device: &Device) -> bool {
-    device.to_string().starts_with("hip:")
+    device.target().is_some_and(Target::is_amd)
 }
 
 /// Checks that `hip:0` does not open, for a reason that starts so, and that `auto` passes it over.
@@ -90,6 +92,34 @@ fn double(x: &mut Tensor<i32, 1>) {
     for at in grid(x.dims(), [256]) {
         x.store(at, x.load(at, [256]) * 2);
     }
+}
+
+/// Runs a kernel on a device that has loaded none.
+fn restart(bundle: &Bundle) -> zellige::Result<Vec<i32>> {
+    let device = Device::hip(0)?.with_target(Target::Gfx950)?;
+    device.add_bundle(bundle);
+    let mut x = device.upload(&[3; 9], [9])?;
+    double(&mut x).and_then(|()| x.to_vec())
+}
+
+fn a_missing_linker_is_named() -> Result<()> {
+    let error = restart(&Bundle::default()).unwrap_err().to_string();
+    let is_plain = ["needs the linker `ld.lld`", "/no/ld.lld"].iter().all(|it| error.contains(it));
+    ensure!(is_plain && !error.contains("internal"), "{error}");
+    Ok(())
+}
+
+fn a_warm_cache_and_a_bundle_need_no_linker() -> Result<()> {
+    let none = Bundle::default();
+    assert_eq!(restart(&none)?, [6; 9]);
+    let bundle = Bundle::build([Target::Gfx950], |device| double(&mut device.zeros([9])?))?;
+    // SAFETY: this test is alone in its process.
+    unsafe { env::set_var("ZELLIGE_LLD", "/no/ld.lld") };
+    assert_eq!(restart(&none)?, [6; 9]);
+    DiskCache::off().install();
+    ensure!(restart(&none).is_err(), "it was not the cache that served");
+    assert_eq!(restart(&Bundle::from_bytes(&bundle.to_bytes()?)?)?, [6; 9]);
+    Ok(())
 }
 
 /// The stand-in refuses whatever is not of the thread's current GPU.

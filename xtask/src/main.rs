@@ -2,6 +2,7 @@
 //!
 //! It depends on no other crate of the workspace, so that it builds before LLVM is installed.
 
+mod amd;
 mod no_jit;
 mod pack;
 mod python;
@@ -23,6 +24,9 @@ Every task first installs what it needs and lacks.
   setup         Install all that the other tasks need
   demo          Compile, run and check a blockwise fp8 GEMM
   test [ARG..]  Run the workspace's tests; the arguments go to `cargo test`
+  simulate [ARG..]
+                Run every GPU test and `zellige check` on the simulated gfx950; or, with
+                arguments, the tests that they select
   lint          Run rustfmt, clippy, rustdoc, ruff and mypy
   pack [--dev]  Write dist/zellige-gpu.tar.xz, for a GPU machine without Rust or LLVM";
 
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
         ["setup"] => in_workspace(setup),
         ["demo"] => in_workspace(demo),
         ["test", ref rest @ ..] => in_workspace(|sh| test(sh, rest)),
+        ["simulate", ref rest @ ..] => in_workspace(|sh| amd::simulate(sh, rest)),
         ["lint"] => in_workspace(lint),
         ["pack"] => in_workspace(|sh| pack::pack(sh, "release")),
         ["pack", "--dev"] => in_workspace(|sh| pack::pack(sh, "dev")),
@@ -67,7 +72,8 @@ fn target_dir(sh: &Shell) -> PathBuf {
     sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// Runs `cargo build` with `arguments`, and returns the path of each executable that `names` lists.
+/// Runs `cargo build` with `arguments`, and returns the path of each executable or shared library
+/// that `names` lists.
 fn built_executables<const N: usize>(
     sh: &Shell,
     arguments: &[&str],
@@ -80,7 +86,10 @@ fn built_executables<const N: usize>(
     let mut paths = names.map(PathBuf::from);
     for (name, path) in names.into_iter().zip(&mut paths) {
         let mut named = messages.iter().filter(|message| message["target"]["name"] == name);
-        let built = named.find_map(|message| message["executable"].as_str());
+        let built = named.find_map(|message| {
+            let library = message["filenames"][0].as_str().filter(|it| it.ends_with(".so"));
+            message["executable"].as_str().or(library)
+        });
         *path = built.with_context(|| format!("cargo built no executable `{name}`"))?.into();
     }
     Ok(paths)
@@ -92,6 +101,7 @@ fn setup(sh: &Shell) -> Result<()> {
     tools.ptxas()?;
     tools.ruff()?;
     tools.mypy()?;
+    amd::Rocm::install(sh)?;
     eprintln!("Everything is installed.");
     Ok(())
 }
@@ -107,8 +117,10 @@ fn test(sh: &Shell, arguments: &[&str]) -> Result<()> {
         Some(chosen) => chosen.into(),
         None => Tools::open(sh)?.ptxas()?,
     };
+    let rocm = amd::Rocm::install(sh)?;
     let run = |arguments: &[&str]| {
-        cmd!(sh, "cargo test --workspace {arguments...}").env("ZELLIGE_PTXAS", &ptxas).run()
+        let tests = cmd!(sh, "cargo test --workspace {arguments...}");
+        tests.env("ZELLIGE_PTXAS", &ptxas).envs(rocm.variables()).run()
     };
     if !arguments.is_empty() {
         return Ok(run(arguments)?);
@@ -116,7 +128,9 @@ fn test(sh: &Shell, arguments: &[&str]) -> Result<()> {
     // Left to itself, cargo would link LLVM into each example. `tests/it` runs their checks.
     run(&["--tests"])?;
     run(&["--doc"])?;
-    no_jit::test(sh)
+    run(&["--lib", "--", "--ignored", rocm.tests()])?;
+    let no_jit = no_jit::test(sh)?;
+    amd::test(sh, &no_jit)
 }
 
 fn lint(sh: &Shell) -> Result<()> {

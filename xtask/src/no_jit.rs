@@ -17,14 +17,16 @@ pub fn build(sh: &Shell, profile: &str) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// Has the `zellige` command make a bundle, and the program find all its variants there.
-pub fn test(sh: &Shell) -> Result<()> {
+/// Has the `zellige` command make a bundle, and the program find all its variants there. Returns
+/// the program.
+pub fn test(sh: &Shell) -> Result<PathBuf> {
     let program = build(sh, "dev")?;
     let [zellige] = built_executables(sh, &["--workspace", "--test", "cli"], ["zellige"])?;
     ensure!(has_llvm(sh, &zellige)?, "the search for LLVM does not find it in the compiler");
     let bundle = target_dir(sh).join("no-jit.bundle");
     cmd!(sh, "bash no-jit/bundle.sh {zellige} {bundle} sm_90a").run()?;
-    Ok(cmd!(sh, "{program} {bundle} sm_90a").run()?)
+    cmd!(sh, "{program} {bundle} sm_90a").run()?;
+    Ok(program)
 }
 
 /// Whether `program` names LLVM's library, or holds the message with which LLVM gives up.

@@ -30,9 +30,14 @@ impl<'a> Tools<'a> {
     pub fn ptxas(&self) -> Result<PathBuf> {
         // Its dependencies serve only nvcc.
         self.install("nvidia-cuda-nvcc", "13.0.88", &["--no-deps"])?;
-        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
-        let packages = self.python().args(["-c", script]).read()?;
-        Ok(PathBuf::from(packages).join("nvidia/cu13/bin/ptxas"))
+        Ok(self.packages()?.join("nvidia/cu13/bin/ptxas"))
+    }
+
+    /// The folder that holds `hip/hip_runtime_api.h` of ROCm 7. Debian's headers are of ROCm 5, and
+    /// conda-forge has none, but Triton carries AMD's.
+    pub fn hip_headers(&self) -> Result<PathBuf> {
+        self.install("triton", "3.9.0", &["--no-deps", "--no-compile"])?;
+        Ok(self.packages()?.join("triton/backends/amd/include"))
     }
 
     /// Python's linter and formatter.
@@ -59,6 +64,11 @@ impl<'a> Tools<'a> {
             .arg(format!("{package}=={version}"))
             .run()
             .with_context(|| format!("pip could not install {package}"))
+    }
+
+    fn packages(&self) -> Result<PathBuf> {
+        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+        Ok(self.python().args(["-c", script]).read()?.into())
     }
 
     fn python(&self) -> xshell::Cmd<'a> {

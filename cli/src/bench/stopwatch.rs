@@ -24,10 +24,10 @@ pub struct Flush {
 }
 
 impl Flush {
-    /// Several times the L2 cache of any GPU that we support.
+    /// The CPU device's caches are left as they are.
     pub fn new(device: &Device, leave_dirty: bool) -> Self {
-        let read_bytes = if leave_dirty { 0 } else { 128 << 20 };
-        device.target().map_or(Self::default(), |_| Self { write_bytes: 256 << 20, read_bytes })
+        let cache_bytes = device.gpu().map_or(0, |gpu| gpu.cache_bytes());
+        Self { write_bytes: 2 * cache_bytes, read_bytes: if leave_dirty { 0 } else { cache_bytes } }
     }
 }
 

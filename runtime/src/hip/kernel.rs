@@ -14,20 +14,18 @@ use crate::{Result, gpu};
 
 pub(super) struct HipKernel {
     module: Module,
-    /// HIP does not promise to copy it, so it outlives the module.
-    code_object: Vec<u8>,
     /// How many of its blocks can run at once.
     capacity: u32,
 }
 
 impl HipKernel {
     pub(super) fn load(calls: &Calls, context: &Arc<Context>, compiled: Compiled) -> Result<Self> {
-        let code_object = compiled.object.clone();
         let (_bound, mut handle) = (context.bind()?, Handle::NULL);
-        // SAFETY: the image is as the linker made it, and says where it ends.
-        unsafe { calls.load_module(&mut handle, code_object.as_ptr()) }?;
+        // SAFETY: the image is as the linker made it, and says where it ends. HIP does not
+        // promise to copy it, so the module keeps it.
+        unsafe { calls.load_module(&mut handle, compiled.object.as_ptr()) }?;
         let module = Module::new(context, compiled, handle)?;
-        Ok(Self { capacity: module.capacity()?, module, code_object })
+        Ok(Self { capacity: module.capacity()?, module })
     }
 }
 
@@ -54,6 +52,6 @@ impl Executable for HipKernel {
     }
 
     fn binary(&self) -> Result<Vec<u8>> {
-        Ok(self.code_object.clone())
+        Ok(self.module.compiled.object.clone())
     }
 }

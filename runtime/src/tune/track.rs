@@ -44,7 +44,8 @@ impl<'a> Track<'a> {
             let offset = start / array.dtype.bytes();
             copies.push(Some(Array { storage, offset, ..array.clone() }));
         }
-        let flush = if device.target().is_some() { Flush::new(device)? } else { None };
+        let flush =
+            device.gpu().map_or(Ok(None), |gpu| Flush::new(device, 2 * gpu.cache_bytes()))?;
         Ok(Some(Self { device, arguments, copies, flush }))
     }
 
@@ -108,38 +109,37 @@ fn room(device: &Device, dtype: DType, bytes: usize) -> Result<Option<Arc<Alloca
 /// event and a launch, that would count.
 struct Flush {
     written: Arc<Allocation>,
+    bytes: usize,
     sink: Arc<Allocation>,
     write_seconds: f64,
     writes: usize,
 }
 
 impl Flush {
-    /// Twice the largest L2 cache.
-    const BYTES: usize = 256 << 20;
     /// Its lines stay dirty, and the launch pays to write them back.
     const SINK_BYTES: usize = 2 << 20;
     const MAX_WRITES: usize = 16;
 
     /// `None` if there is no room, which leaves the cache warm.
-    fn new(device: &Device) -> Result<Option<Self>> {
+    fn new(device: &Device, bytes: usize) -> Result<Option<Self>> {
         let (written, sink) =
-            (room(device, DType::U8, Self::BYTES)?, room(device, DType::U8, Self::SINK_BYTES)?);
+            (room(device, DType::U8, bytes)?, room(device, DType::U8, Self::SINK_BYTES)?);
         let Some((written, sink)) = written.zip(sink) else { return Ok(None) };
-        let mut flush = Self { written, sink, write_seconds: 0.0, writes: 2 };
+        let mut flush = Self { written, bytes, sink, write_seconds: 0.0, writes: 2 };
         flush.queue()?;
         flush.write_seconds = device.time(|| flush.write())?.as_secs_f64();
         Ok(Some(flush))
     }
 
     fn write(&self) -> Result<()> {
-        let fill = Command::Fill { to: self.written.clone(), range: 0..Self::BYTES, value: 0 };
+        let fill = Command::Fill { to: self.written.clone(), range: 0..self.bytes, value: 0 };
         self.written.device.submit(fill)
     }
 
     fn queue(&self) -> Result<()> {
         (0..self.writes).try_for_each(|_| self.write())?;
         // Reading evicts the dirty lines in turn, so that the launch does not pay to write them back.
-        (0..Self::BYTES / 4).step_by(Self::SINK_BYTES).try_for_each(|start| {
+        (0..self.bytes / 4).step_by(Self::SINK_BYTES).try_for_each(|start| {
             let (from, to) = (self.written.clone(), self.sink.clone());
             let range = start..start + Self::SINK_BYTES;
             self.sink.device.submit(Command::Copy { from, range, to, offset: 0 })

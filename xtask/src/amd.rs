@@ -1,0 +1,105 @@
+//! Testing gfx950 without one: against AMD's own headers and library, and on the simulator.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::python::Tools;
+use crate::{built_executables, system, target_dir};
+
+/// The lines of `zellige check` that CI runs, beside the sample in `tests/it/simulated.rs`.
+const CHECKS: &[&str] = &["mxfp8 by mxfp4 to f32 200x"];
+
+/// The parts of ROCm that the tests compare with.
+pub struct Rocm {
+    headers: PathBuf,
+    /// `None` without micromamba.
+    library: Option<PathBuf>,
+}
+
+impl Rocm {
+    pub fn install(sh: &Shell) -> Result<Self> {
+        Ok(Self { headers: Tools::open(sh)?.hip_headers()?, library: install_library(sh)? })
+    }
+
+    /// What tells the tests where they are.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &PathBuf)> {
+        let library = self.library.iter().map(|path| ("ZELLIGE_TEST_HIP_LIBRARY", path));
+        library.chain([("ZELLIGE_TEST_HIP_HEADERS", &self.headers)])
+    }
+
+    /// The filter for those of the runtime's ignored tests that can run.
+    pub fn tests(&self) -> &'static str {
+        if self.library.is_some() { "hip::headers" } else { "hip::headers::the_headers" }
+    }
+}
+
+fn install_library(sh: &Shell) -> Result<Option<PathBuf>> {
+    const PACKAGE: &str = "hip-runtime-amd=6.3.3";
+    let folder = target_dir(sh).join("rocm");
+    let library = folder.join("lib/libamdhip64.so");
+    if !library.exists() {
+        if system::output(cmd!(sh, "micromamba --version")).is_none() {
+            eprintln!("There is no micromamba to install HIP with, so its own tests are skipped.");
+            return Ok(None);
+        }
+        eprintln!("Installing {PACKAGE} from conda-forge into {}", folder.display());
+        cmd!(
+            sh,
+            "micromamba create --quiet --yes --prefix {folder} --channel conda-forge {PACKAGE}"
+        )
+        .quiet()
+        .run()
+        .context("micromamba could not install HIP")?;
+    }
+    Ok(Some(library))
+}
+
+/// What runs programs on the simulator.
+struct Simulator<'a> {
+    sh: &'a Shell,
+    stand_in: PathBuf,
+    zellige: PathBuf,
+    tests: PathBuf,
+}
+
+impl<'a> Simulator<'a> {
+    fn build(sh: &'a Shell) -> Result<Self> {
+        let arguments = ["--workspace", "--lib", "--bin", "zellige", "--test", "it"];
+        let [stand_in, zellige, tests] =
+            built_executables(sh, &arguments, ["hip_stand_in", "zellige", "it"])?;
+        Ok(Self { sh, stand_in, zellige, tests })
+    }
+
+    fn command(&self, program: &Path) -> Cmd<'a> {
+        let command = self.sh.cmd(program).env("ZELLIGE_HIP_LIBRARY", &self.stand_in);
+        // The times of a tuning mean nothing here, and ptxas would only repeat its work.
+        let command = command.env("ZELLIGE_TUNE", "off").env_remove("ZELLIGE_PTXAS");
+        command.envs([("ZELLIGE_DEVICE", "hip:0"), ("ZELLIGE_REQUIRE_GPU", "1")])
+    }
+}
+
+/// What CI has time for. `no_jit` is the program that has no compiler.
+pub fn test(sh: &Shell, no_jit: &Path) -> Result<()> {
+    let simulator = Simulator::build(sh)?;
+    let Simulator { zellige, tests, .. } = &simulator;
+    simulator.command(tests).env("ZELLIGE_TEST_SAMPLE", "1").run()?;
+    for filter in CHECKS {
+        simulator.command(zellige).args(["check", filter]).run()?;
+    }
+    let bundle = target_dir(sh).join("no-jit.bundle");
+    cmd!(sh, "bash no-jit/bundle.sh {zellige} {bundle} gfx950").run()?;
+    Ok(simulator.command(no_jit).arg(bundle).run()?)
+}
+
+/// Everything, or else the tests that `arguments` select.
+pub fn simulate(sh: &Shell, arguments: &[&str]) -> Result<()> {
+    system::install(sh, &[system::COMPILER])?;
+    let simulator = Simulator::build(sh)?;
+    if !arguments.is_empty() {
+        return Ok(simulator.command(&simulator.tests).args(arguments).run()?);
+    }
+    let tested = simulator.command(&simulator.tests).arg("::gpu").run();
+    Ok(simulator.command(&simulator.zellige).arg("check").run().and(tested)?)
+}
