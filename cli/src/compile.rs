@@ -14,7 +14,7 @@ use crate::options::{FloatName, LayoutName, name_of};
 use crate::output::{self, note};
 use crate::quantize::{self, convert};
 use crate::shape::Shape;
-use crate::{WrongCall, grouped, matmul};
+use crate::{WrongCall, attention, grouped, matmul};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, global = true, value_name = "STAGE", ignore_case = true)]
     emit: Option<Stage>,
 
-    /// The sizes that select the variant; the quantizer reads M x K
+    /// The sizes that select the variant; the quantizer reads M x K, and attention has M queries and N keys
     #[arg(long, global = true, value_name = "MxNxK", default_value_t = Shape::cube(4096))]
     shape: Shape,
 
@@ -71,6 +71,8 @@ pub enum Operation {
     Matmul(matmul::Options),
     /// The grouped GEMM
     Grouped(grouped::Options),
+    /// Attention
+    Attention(attention::Sketch),
     /// A quantizer
     Quantize {
         #[command(flatten)]
@@ -135,6 +137,7 @@ impl Operation {
                 options.multiply(&a, &b).map(drop)
             }
             Operation::Grouped(options) => options.launch(shape, device),
+            Operation::Attention(sketch) => sketch.launch(shape, device),
             Operation::Quantize { options, in_dtype } => {
                 let format = options.checked_format()?;
                 ensure!(
@@ -166,6 +169,7 @@ fn choose(args: &Args, mut variants: Vec<Variant>) -> Result<Variant> {
         (None, Operation::Grouped(_)) => {
             matches!(variant.name(), "grouped_matmul" | "grouped_matmul_along_k")
         }
+        (None, Operation::Attention(_)) => variant.name() == "attention",
         // The quantizer follows whatever measures its scales.
         (None, Operation::Quantize { .. }) => true,
     };

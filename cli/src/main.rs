@@ -1,5 +1,6 @@
 //! The `zellige` command: a thin shell over the kernel library, to try, check and time it.
 
+mod attention;
 mod bench;
 mod bundle;
 mod cache;
@@ -51,6 +52,8 @@ enum Command {
     Matmul(matmul::Args),
     /// Run a layer of experts forward, and with `dy` backward, quantizing its operands
     Moe(moe::Args),
+    /// Run attention forward: out = softmax(q · kᵀ · scale) · v
+    Attention(attention::Args),
     /// Compile a library kernel and print one of its stages; needs no GPU
     Compile(compile::Args),
     /// Compile library kernels ahead of time, or list what a bundle holds
@@ -94,6 +97,7 @@ fn run(Cli { device, command }: Cli) -> Result<()> {
         Command::Dequantize(args) => dequantize::run(&args, &open_device(&device)?),
         Command::Matmul(args) => matmul::run(&args, &open_device(&device)?),
         Command::Moe(args) => moe::run(&args, &open_device(&device)?),
+        Command::Attention(args) => attention::run(&args, &open_device(&device)?),
         Command::Compile(args) => compile::run(&args),
         Command::Bundle(command) => bundle::run(&command),
         Command::Cache(args) => cache::run(&args),

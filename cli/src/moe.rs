@@ -116,7 +116,7 @@ fn step<C: Float>(args: &Args, device: &Device) -> Result<()> {
 }
 
 /// The tensor `name`, in bf16.
-fn floats<const R: usize>(
+pub fn floats<const R: usize>(
     checkpoint: &Checkpoint,
     name: &str,
     device: &Device,
@@ -124,7 +124,7 @@ fn floats<const R: usize>(
     let weight = checkpoint.weight(name)?;
     ensure!(
         weight.is_float() && !weight.has_scales(),
-        "tensor `{name}` must be BF16, F16 or F32, without scales: moe quantizes its own inputs"
+        "tensor `{name}` must be BF16, F16 or F32, without scales: this operation quantizes its own inputs"
     );
     let mut stored = weight.load(device)?;
     if stored.format() != bf16::INFO {

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use zellige::prelude::*;
 use zellige::{DType, FormatInfo};
 use zellige_checkpoints::{Axis, ScaleLayout};
-use zellige_kernels::{Precision, Rounding};
+use zellige_kernels::{AttentionVariant, Precision, Rounding};
 
 /// The help of an option that takes a format.
 pub fn format_help(purpose: &str) -> String {
@@ -18,6 +18,14 @@ pub fn name_of(format: FormatInfo) -> String {
 /// The formats of `a` and `b` that one name stands for. `fp8-block` is DeepSeek's recipe.
 pub fn recipe(format: FormatInfo) -> [FormatInfo; 2] {
     [if format == Fp8::<128, 128>::INFO { Fp8::<1, 128>::INFO } else { format }, format]
+}
+
+/// As with formats, letter case and `_` for `-` do not matter.
+pub fn parse_variant(text: &str) -> Result<AttentionVariant, String> {
+    let (all, name) = (AttentionVariant::ALL.iter().copied(), text.replace('_', "-"));
+    let found = all.clone().find(|variant| variant.name().eq_ignore_ascii_case(&name));
+    let names = || all.map(AttentionVariant::name).collect::<Vec<_>>().join(", ");
+    found.ok_or_else(|| format!("the variants are: {}", names()))
 }
 
 /// The floats that a quantizer reads and a product writes.

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "no example uses every helper")]
 
+pub mod transformer;
+
 use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -61,6 +63,29 @@ pub fn dequantized<F: Scaled<Stored: Float>>(matrix: &Tensor<F, 2>) -> Result<Ve
 pub fn product(a: &[f64], b: &[f64], depth: usize) -> Vec<f64> {
     let inner = |x: &[f64], y: &[f64]| x.iter().zip(y).map(|(x, y)| x * y).sum();
     a.chunks(depth).flat_map(|x| b.chunks(depth).map(move |y| inner(x, y))).collect()
+}
+
+/// The mean of `values`, rows of this `size`, under the softmax of `scores`, and the logarithm of
+/// its sum. Without scores they are zeros and -∞.
+pub fn softmax_mean(
+    scores: &[f64],
+    values: impl IntoIterator<Item: AsRef<[f64]>>,
+    size: usize,
+) -> (Vec<f64>, f64) {
+    let top = scores.iter().copied().fold(f64::MIN, f64::max);
+    let log_sum = top + scores.iter().map(|score| (score - top).exp()).sum::<f64>().ln();
+    let mut mean = vec![0.0; size];
+    for (score, value) in scores.iter().zip(values) {
+        let weight = (score - log_sum).exp();
+        mean.iter_mut().zip(value.as_ref()).for_each(|(mean, value)| *mean += weight * value);
+    }
+    (mean, log_sum)
+}
+
+/// How far `actual` is from `expected`, relative to the latter's length.
+pub fn distance(actual: &[f64], expected: &[f64]) -> f64 {
+    let squares: f64 = actual.iter().zip(expected).map(|(x, y)| (x - y).powi(2)).sum();
+    (squares / expected.iter().map(|x| x * x).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
 }
 
 /// Checks each element of `actual`, and returns the greatest error. An error is relative to the

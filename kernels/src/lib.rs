@@ -1,4 +1,4 @@
-//! Block-scaled matrix products and quantizers, written in Zellige's public language.
+//! Block-scaled matrix products, quantizers and attention, written in Zellige's public language.
 //!
 //! DeepSeek's recipe, from bf16 activations and weights:
 //!
@@ -20,11 +20,15 @@
 //! # Ok::<(), zellige::Error>(())
 //! ```
 
+mod attention;
 mod grouped;
 mod matmul;
 mod moe;
 mod quantize;
 
+#[doc(hidden)]
+pub use attention::PreparedQueries;
+pub use attention::{Attention, AttentionTask, AttentionVariant, PreparedKv, ScorePlace, attend};
 pub use grouped::{
     GroupedMatmul, ends_from_sizes, grouped_matmul, grouped_matmul_along_k, masked_matmul,
 };

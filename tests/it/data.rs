@@ -17,6 +17,7 @@ pub static LAYOUTS: File = File(include_bytes!("../data/layouts.safetensors"));
 pub static GROUPED_GEMM: File = File(include_bytes!("../data/grouped_gemm.safetensors"));
 pub static MOE: File = File(include_bytes!("../data/moe.safetensors"));
 pub static GPT2_LINEAR: File = File(include_bytes!("../data/gpt2_linear.safetensors"));
+pub static GPT2_ATTENTION: File = File(include_bytes!("../data/gpt2_attention.safetensors"));
 
 impl File {
     /// The bits of the tensor `name`, as `T`s. A vector becomes one row.

@@ -26,6 +26,8 @@ pub mod online_softmax;
 pub mod prebuilt_kernels;
 #[path = "../../examples/07_rms_norm_quantize.rs"]
 pub mod rms_norm_quantize;
+#[path = "../../examples/14_score_closures.rs"]
+pub mod score_closures;
 #[path = "../../examples/02_softmax.rs"]
 pub mod softmax;
 #[path = "../../examples/06_tuning.rs"]
@@ -52,6 +54,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(gated_pair::check);
     suite.on_each_device(grouped_gemm::check);
     suite.on_each_device(online_softmax::check);
+    suite.on_each_device(score_closures::check);
     suite.on_each_device(the_longest_row_is_normalized_and_a_longer_one_refused);
 }
 

@@ -3,6 +3,7 @@
 //! The data is embedded, so the binary also runs on a machine that has a GPU but no checkout.
 //! To add a module, give it a `register` function and call that below.
 
+mod attention;
 mod blocked;
 mod blocked_groups;
 mod bundles;
@@ -75,6 +76,7 @@ fn main() -> ExitCode {
     padded_groups::register(&mut suite);
     grouped::register(&mut suite);
     moe::register(&mut suite);
+    attention::register(&mut suite);
     language::register(&mut suite);
     kernels::register(&mut suite);
     examples::register(&mut suite);

@@ -13,6 +13,8 @@ pub mod gated_pair;
 pub mod layer_norm;
 #[path = "../../../examples/07_rms_norm_quantize.rs"]
 pub mod rms_norm_quantize;
+#[path = "../../../examples/14_score_closures.rs"]
+pub mod score_closures;
 #[path = "../../../examples/02_softmax.rs"]
 pub mod softmax;
 #[path = "../../../examples/01_vector_add.rs"]

@@ -3,10 +3,12 @@
 //! A suite, one file under `suites/`, takes its [`operands`], names its entrants, and hands them
 //! to the [`race`]. Ours run in this process under a [`stopwatch`]; the [`rivals`] run in Python,
 //! behind [`peers`]. The rows collect in a [`report`]. A [`layer`] of experts is too large for the
-//! host, so its results are [`sampled`].
+//! host, so its results are [`sampled`], as are those of attention on its [`heads`].
 
+mod accuracy;
 mod config;
 mod examples;
+mod heads;
 mod layer;
 mod operands;
 mod peers;
@@ -29,7 +31,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use zellige::DiskCache;
 use zellige::{Device, FormatInfo};
-use zellige_kernels::Matmul;
+use zellige_kernels::{AttentionVariant, Matmul};
 
 use self::config::{ProductConfig, TileConfig};
 use self::operands::{Operands, Pair, Problem};
@@ -40,6 +42,7 @@ use self::stopwatch::{Flush, Stopwatch};
 use self::suites::Suite;
 pub use self::suites::latency::{FIRST_LAUNCHES_COMMAND, first_launches};
 pub use self::suites::tuning::{COLD_TUNING_COMMAND, tune_from_cold};
+use crate::options::parse_variant;
 use crate::roofline::model::EXPERTS;
 use crate::shape::Shape;
 use crate::{WrongCall, output};
@@ -78,9 +81,13 @@ pub struct Args {
     #[arg(long = "config", value_name = "CHOICE[,CHOICE..]")]
     configs: Vec<ProductConfig>,
 
-    /// For `quantize` and `examples`, one more variant, such as 64x128,warps=4,columns; may be repeated
+    /// For `quantize`, `examples` and `attention`, one more variant, such as 64x128,warps=4,columns; may be repeated
     #[arg(long = "tile", value_name = "RxC[,CHOICE..]")]
     tiles: Vec<TileConfig>,
+
+    /// For `attention`, time this variant instead of each row's own; may be repeated
+    #[arg(long = "variant", value_name = "V", value_parser = parse_variant)]
+    variants: Vec<AttentionVariant>,
 
     /// For `grouped` and `moe`, the experts of a layer
     #[arg(long, value_name = "G", default_value_t = EXPERTS)]
@@ -189,10 +196,9 @@ pub fn run(args: &Args, open_device: impl FnOnce() -> Result<Device>) -> Result<
         ensure!(!(splits && has(Suite::Grouped)), wrong_call("a grouped product has no splits"));
     }
     ensure!(
-        suites.contains(&Suite::Quantize)
-            || suites.contains(&Suite::Examples)
+        [Suite::Quantize, Suite::Examples, Suite::Attention].iter().any(|it| suites.contains(it))
             || args.tiles.is_empty(),
-        WrongCall("--tile needs the suite `quantize` or `examples`".to_owned())
+        WrongCall("--tile needs the suite `quantize`, `examples` or `attention`".to_owned())
     );
     args.json.iter().chain(&args.plot).try_for_each(|path| output::ensure_writable(path))?;
 

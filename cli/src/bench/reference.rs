@@ -12,6 +12,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use zellige::{DType, FormatInfo};
+use zellige_kernels::AttentionVariant;
 
 use super::operands::Pair;
 use super::stored::Stored;
@@ -62,6 +63,17 @@ impl Tolerance {
         });
         let noise = f64::hypot(a, b);
         Self::PRODUCT.or(Self { of_itself: 0.0, of_typical: 9.0 * noise, overall: 1.35 * noise })
+    }
+
+    /// For attention, some of whose channels are many times as large as a typical one.
+    pub fn of_attention(variant: AttentionVariant) -> Self {
+        let overall = match variant {
+            AttentionVariant::Bf16 => 0.008,
+            AttentionVariant::Int8Fp8 => 0.06,
+            AttentionVariant::Fp8 => 0.1,
+            _ => 0.35,
+        };
+        Self { of_itself: 1.0 / 128.0, of_typical: 16.0 * overall, overall }
     }
 
     /// Allows what either allows.

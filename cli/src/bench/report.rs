@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use zellige::Device;
 
+use super::accuracy::Accuracy;
 use super::race::{self, Outcome};
 use super::reference::{self, Tolerance};
 use super::step::Step;
@@ -54,7 +55,8 @@ pub struct Row {
     pub suite: Suite,
     /// The formats, or what else tells this row from its suite's others of that shape.
     pub case: String,
-    /// M, N and K of a product; the rows and columns that a quantizer reads.
+    /// M, N and K of a product; the rows and columns that a quantizer reads; the batch, heads,
+    /// queries, keys and head size of attention.
     shape: Vec<usize>,
     /// How often each flush repeated its write.
     flush_writes: usize,
@@ -92,6 +94,8 @@ pub struct Entry {
     pub weights_alone_seconds: Option<f64>,
     /// Relative, in the Frobenius norm.
     error: Option<f64>,
+    /// Of quantized attention, against our own in bf16.
+    pub accuracy: Option<Accuracy>,
     /// Its speed over that of the entrant that `baseline` names.
     pub ratio: Option<f64>,
     pub baseline: Option<String>,
@@ -175,6 +179,7 @@ impl fmt::Display for Entry {
         self.weights_alone_seconds
             .map_or(Ok(()), |time| write!(f, " (the weights alone: {:.4} ms)", time * 1e3))?;
         self.error.map_or(Ok(()), |error| write!(f, "  error {error:.4}"))?;
+        self.accuracy.map_or(Ok(()), |accuracy| write!(f, "  {accuracy}"))?;
         let compared = self.ratio.zip(self.baseline.as_ref());
         compared.map_or(Ok(()), |(ratio, baseline)| write!(f, "  {ratio:.3}x {baseline}"))
     }

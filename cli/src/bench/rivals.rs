@@ -91,7 +91,7 @@ impl Bench<'_> {
         reference: &Reference,
     ) -> Result<Option<Entrant<'static>>> {
         self.sampled(
-            "torch",
+            "torch copy",
             ("large_copy", &[source], json!({ "picks": [picks] })),
             work,
             reference,

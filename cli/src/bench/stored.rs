@@ -101,6 +101,12 @@ impl Stored {
         code * self.levels.iter().map(scale).product::<f64>()
     }
 
+    /// One row of a matrix in bf16, far sooner than by [`Self::get`].
+    pub fn bf16_row(&self, row: usize) -> Vec<f64> {
+        let elements = &self.codes.bytes.as_chunks().0[row * self.shape[1]..][..self.shape[1]];
+        elements.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high]).into()).collect()
+    }
+
     /// Fails if a code or a scale is NaN or infinite.
     pub fn ensure_finite(&self) -> Result<()> {
         for (plane, part) in self.planes().zip(["element", "scale", "factor"]) {

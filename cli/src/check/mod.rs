@@ -1,5 +1,6 @@
 //! `zellige check`: every library kernel on a device, against the CPU device.
 
+mod attention;
 mod grouped;
 mod moe;
 mod products;
@@ -39,11 +40,16 @@ pub fn run(Args { filter }: &Args, device: &Device) -> Result<()> {
     if device.target().is_none() {
         note!("the CPU device is its own reference, so this shows little but that the kernels run");
     }
-    let mut cases: Vec<_> =
-        [quantizers::cases(), products::cases(), grouped::cases(), moe::cases()]
-            .into_iter()
-            .flatten()
-            .collect();
+    let mut cases: Vec<_> = [
+        quantizers::cases(),
+        products::cases(),
+        grouped::cases(),
+        moe::cases(),
+        attention::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     if let Some(filter) = filter {
         cases.retain(|case| case.name.contains(filter));
         ensure!(!cases.is_empty(), WrongCall(format!("no check has `{filter}` in its name")));

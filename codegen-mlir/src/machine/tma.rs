@@ -1,6 +1,6 @@
 //! Hopper's tensor memory accelerator (TMA), which copies boxes that a descriptor describes.
 
-use zellige_dsl::ir::{Access, BufferClass, Kernel, Type};
+use zellige_dsl::ir::{Access, AccessAxis, BufferClass, Kernel, Type};
 use zellige_dsl::number::DType;
 
 use super::hopper::fragments;
@@ -67,6 +67,17 @@ impl CopyEngine for Tma {
             )?;
             axes.push((TensorMapAxis::Ragged(index), box_rows as u32));
             axes.extend([(TensorMapAxis::Forward(index), 1), (TensorMapAxis::Backward(index), 1)]);
+        }
+        if axes.len() > MAX_MAP_AXES {
+            // No axis is empty, so one that is fixed at 0 neither moves nor bounds the tile.
+            let is_idle = |axis: AccessAxis| {
+                axis.tile_axis.is_none()
+                    && axis.window.is_none()
+                    && kernel.constant(axis.start) == Some(0)
+            };
+            axes.retain(
+                |&(it, _)| !matches!(it, TensorMapAxis::Whole(a) if is_idle(access.axes[a])),
+            );
         }
         needs(axes.len() <= MAX_MAP_AXES, "at most 5 axes, of which a cut takes 3")?;
         let swizzle_bytes = shared.swizzle_bytes().unwrap_or(0) as u32;

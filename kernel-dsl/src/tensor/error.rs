@@ -43,6 +43,9 @@ pub enum TensorError {
     #[error("`{argument}` must have the shape {expected:?}, not {found:?}")]
     WrongShape { argument: &'static str, expected: Vec<usize>, found: Vec<usize> },
 
+    #[error("`{argument}` has the shape {shape:?}, but {rule}")]
+    Misshapen { argument: &'static str, shape: Vec<usize>, rule: &'static str },
+
     #[error("a tensor in {format} has no scales")]
     NoScales { format: FormatInfo },
 

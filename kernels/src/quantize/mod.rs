@@ -18,6 +18,7 @@ pub(crate) use folded::Folding;
 pub use groups::PaddedGroups;
 pub(crate) use groups::{Coder, Output};
 pub use rounding::Rounding;
+pub(crate) use rules::magnitudes;
 pub use rules::to_mx;
 use zellige::prelude::*;
 use zellige::{FormatInfo, Result};

@@ -117,7 +117,7 @@ fn into_blocks(values: Tile<f32, 2>, counts: [usize; 2]) -> Tile<f32, 4> {
 }
 
 /// The bits of each magnitude. Among them a NaN is the greatest; a float maximum would pass it over.
-pub(super) fn magnitudes<const R: usize>(values: Tile<f32, R>) -> Tile<u32, R> {
+pub(crate) fn magnitudes<const R: usize>(values: Tile<f32, R>) -> Tile<u32, R> {
     values.bitcast::<u32>() & (u32::MAX >> 1)
 }
 

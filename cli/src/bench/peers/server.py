@@ -149,9 +149,29 @@ def grouped_mm(
     return Sampled(lambda: [torch._grouped_mm(a, b, offs=offs) for a, b in products], picks)
 
 
+def attention(
+    *matrices: torch.Tensor, shapes: list[list[int]], is_causal: bool, picks: list[Any]
+) -> Sampled:
+    """Attention on q, k and v as [batch, tokens, heads, size]; on a GPU, by cuDNN alone."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    q, k, v = (x.view(shape).transpose(1, 2) for x, shape in zip(matrices, shapes, strict=True))
+    backend = SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH
+
+    def launch() -> list[torch.Tensor]:
+        with sdpa_kernel(backend):
+            out = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=is_causal, enable_gqa=q.size(1) != k.size(1)
+            )
+        return [out.transpose(1, 2)]
+
+    return Sampled(launch, picks)
+
+
 OPERATIONS: dict[str, Callable[..., Entrant | Sampled]] = {
     "large_copy": large_copy,
     "grouped_mm": grouped_mm,
+    "attention": attention,
     "copy": copy,
     "mm": mm,
     "scaled_mm": scaled_mm,

@@ -38,7 +38,13 @@ pub fn measure(bench: &Bench, suite: Suite) -> Result<Ceilings> {
 
 /// The bytes that a copy reads and writes in a second.
 pub fn bandwidth(bench: &Bench, suite: Suite) -> Result<f64> {
-    let (device, Shape { m, k, .. }) = (&bench.device, size(bench, COPY));
+    let shape = size(bench, COPY).a();
+    Ok(fastest(bench, suite, "ceiling of a copy", &shape, copies(bench, shape)?)? * 1e9)
+}
+
+/// torch's copy of a matrix in bf16, and ours.
+pub fn copies<'a>(bench: &'a Bench, [m, k]: [usize; 2]) -> Result<Vec<Entrant<'a>>> {
+    let device = &bench.device;
     let source = Windows::new(Kind::Activations, [1, m, k])?;
     let picks = Picks::new(source.shape, []);
     let reference = Reference::samples(&picks.values(|i, j| source.get(i, j)), Tolerance::NONE);
@@ -48,9 +54,8 @@ pub fn bandwidth(bench: &Bench, suite: Suite) -> Result<f64> {
     let x = source.matrix(device, bf16::INFO)?;
     let out = Sampled::new(device, bf16::INFO, source.shape, picks)?;
     let launch = move |[out]: &mut [Sampled; 1]| copy(&x, &mut out.tensor.at_mut(0));
-    let ours = Entrant::new("zellige", work, &reference, bench.stopwatch.writing([out], launch));
-    let entrants = peer.into_iter().chain([ours]).collect();
-    Ok(fastest(bench, suite, "ceiling of a copy", &[m, k], entrants)? * 1e9)
+    let runner = bench.stopwatch.writing([out], launch);
+    Ok(peer.into_iter().chain([Entrant::new("zellige copy", work, &reference, runner)]).collect())
 }
 
 #[kernel]

@@ -1,5 +1,6 @@
 //! The suites. A new one is a file here and a variant of [`Suite`].
 
+mod attention;
 mod ceilings;
 mod examples;
 mod fusion;
@@ -42,6 +43,8 @@ pub enum Suite {
     Grouped,
     /// The training step of a layer of experts against torch's in bf16, and kernel by kernel
     Moe,
+    /// Attention in each variant against cuDNN in bf16, with its accuracy
+    Attention,
     /// First launches on the GPU, and a small product on the CPU device
     Latency,
     /// The GEMM in each configuration given with --config, against the same peers
@@ -60,6 +63,7 @@ impl Suite {
         Self::Examples,
         Self::Grouped,
         Self::Moe,
+        Self::Attention,
         Self::Latency,
     ];
 
@@ -73,6 +77,7 @@ impl Suite {
             Self::Examples => examples::run(bench),
             Self::Grouped => grouped::run(bench),
             Self::Moe => moe::run(bench),
+            Self::Attention => attention::run(bench),
             Self::Latency => latency::run(bench),
             Self::Tilings => tilings::run(bench),
             Self::Tuning => tuning::run(bench),
