@@ -26,49 +26,42 @@ struct Frame<'c> {
 struct FrameSide<'c> {
     axis: AccessAxis,
     tile_axis: usize,
-    start: Ssa<'c>,
-    starts_non_negative: bool,
-    extent: Ssa<'c>,
+    edges: Edges<'c>,
     /// How far into its block the tile starts. This and the stride are `i32`.
     phase: Ssa<'c>,
     stride_bytes: Ssa<'c>,
 }
 
-impl<'c> FrameSide<'c> {
-    /// The offset of a `coordinate` along this side, and whether it is in bounds.
-    fn at(&self, coordinate: &[Ssa<'c>]) -> (Ssa<'c>, Ssa<'c>) {
-        let further = coordinate[self.tile_axis] * self.axis.spacing;
-        // In a loop, the first form leaves only the comparison to each step.
-        let valid = if self.starts_non_negative {
-            self.start.compare("slt", self.extent - further.to_bits(64))
-        } else {
-            (self.start + further.to_bits(64)).below(self.extent)
-        };
-        ((self.phase + further) / self.axis.block * self.stride_bytes, valid)
-    }
+/// Which positions along a side are in bounds.
+#[derive(Clone, Copy)]
+enum Edges<'c> {
+    /// `count` of them, from `first` after the tile's start. Both are `i32`.
+    Clamped { first: Ssa<'c>, count: Ssa<'c> },
+    /// The start moves with a loop. If it `is_natural`, a step need only compare it.
+    Moving { start: Ssa<'c>, extent: Ssa<'c>, is_natural: bool },
 }
 
 impl<'c> Frame<'c> {
-    /// The offset of `coordinate`, which is out of range unless it `is_wanted`. The bounds of sides
-    /// whose start `moves` come last, so that all the rest can leave their loop.
-    fn offset(
-        &self,
-        coordinate: &[Ssa<'c>],
-        is_wanted: Ssa<'c>,
-        moves: impl Fn(Value) -> bool,
-    ) -> Ssa<'c> {
+    /// The offset of `coordinate`, which is out of range unless it `is_wanted`.
+    fn offset(&self, coordinate: &[Ssa<'c>], is_wanted: Ssa<'c>) -> Ssa<'c> {
         let zero = coordinate[0].like(0);
-        let (mut offset, mut valid, mut edges) = (zero, is_wanted, zero);
-        for side in &self.sides {
-            let (further, is_inside) = side.at(coordinate);
-            offset = offset + further;
-            if moves(side.axis.start) {
-                edges = edges | is_inside.select(zero, OUT_OF_RANGE);
-            } else {
-                valid = valid & is_inside;
+        let (mut offset, mut valid, mut beyond) = (zero, is_wanted, zero);
+        for &FrameSide { axis, tile_axis, edges, phase, stride_bytes } in &self.sides {
+            let further = coordinate[tile_axis] * axis.spacing;
+            offset = offset + (phase + further) / axis.block * stride_bytes;
+            match edges {
+                Edges::Clamped { first, count } => valid = valid & (further - first).below(count),
+                Edges::Moving { start, extent, is_natural } => {
+                    let is_inside = match is_natural {
+                        true => start.compare("slt", extent - further.to_bits(64)),
+                        false => (start + further.to_bits(64)).below(extent),
+                    };
+                    beyond = beyond | is_inside.select(zero, OUT_OF_RANGE);
+                }
             }
         }
-        valid.select(offset, OUT_OF_RANGE) | edges
+        // What moves comes last, so that all the rest can leave the loop.
+        valid.select(offset, OUT_OF_RANGE) | beyond
     }
 }
 
@@ -85,7 +78,14 @@ impl<'c, 'a> Emitter<'c, 'a> {
     }
 
     /// The frame of a tile of `shape`, which exists only if it `is_possible`, alike in all threads.
-    fn frame(&mut self, access: &Access, shape: &[usize], is_possible: Ssa<'c>) -> Frame<'c> {
+    /// `moves` tells the starts that change from one step of a pipeline to the next.
+    fn frame(
+        &mut self,
+        access: &Access,
+        shape: &[usize],
+        is_possible: Ssa<'c>,
+        moves: impl Fn(Value) -> bool,
+    ) -> Frame<'c> {
         let class = self.kernel[access.buffer].class;
         let mut address = self.param(Param::Address(access.buffer));
         let (mut exists, mut sides) = (is_possible, Vec::new());
@@ -100,15 +100,21 @@ impl<'c, 'a> Emitter<'c, 'a> {
             address = address + block * stride_bytes;
             match axis.tile_axis.filter(|&tile_axis| shape[tile_axis] > 1) {
                 None => exists = exists & start.below(bounds.extent),
-                Some(tile_axis) => sides.push(FrameSide {
-                    axis,
-                    tile_axis,
-                    start,
-                    starts_non_negative: self.kernel.facts(axis.start).is_non_negative(),
-                    extent: bounds.extent,
-                    phase: first.to_bits(32) % axis.block,
-                    stride_bytes: stride_bytes.to_bits(32),
-                }),
+                Some(tile_axis) => {
+                    let is_natural = self.kernel.facts(axis.start).is_non_negative();
+                    let edges = if moves(axis.start) {
+                        Edges::Moving { start, extent: bounds.extent, is_natural }
+                    } else {
+                        let length = shape[tile_axis] * axis.spacing;
+                        let clamp = |x: Ssa<'c>| x.signed_max(0).signed_min(length).to_bits(32);
+                        let first =
+                            if is_natural { self.b.i32(0) } else { clamp(start.like(0) - start) };
+                        Edges::Clamped { first, count: clamp(bounds.extent - start) - first }
+                    };
+                    let (phase, stride_bytes) =
+                        (first.to_bits(32) % axis.block, stride_bytes.to_bits(32));
+                    sides.push(FrameSide { axis, tile_axis, edges, phase, stride_bytes });
+                }
             }
         }
         Frame { descriptor: self.buffers().describe(address, exists), exists, sides }
@@ -127,7 +133,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
             let coordinate: Vec<_> = origin.iter().zip(&offset).map(|(&at, &i)| at + i).collect();
             let inside = is_inside(layout, &origin, &offset);
             let is_wanted = inside.map_or(is_wanted, |inside| inside & is_wanted);
-            (frame.offset(&coordinate, is_wanted, |_| false), registers)
+            (frame.offset(&coordinate, is_wanted), registers)
         };
         let axis = contiguous_axis(self.kernel, access).unwrap_or(0);
         runs(layout, axis, length).into_iter().map(locate).collect()
@@ -135,7 +141,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     pub(super) fn load_buffered(&mut self, access: &Access, tile: Value, length: usize, fill: u64) {
         let (layout, dtype) = (self.layout(tile), self.kernel.ty(tile).dtype);
-        let frame = self.frame(access, layout.shape(), self.b.bool(true));
+        let frame = self.frame(access, layout.shape(), self.b.bool(true), |_| false);
         let mut elements = vec![None; layout.registers()];
         for (offset, registers) in
             self.buffered_vectors((access, &frame), layout, length, self.b.bool(true))
@@ -159,7 +165,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     pub(super) fn store_buffered(&mut self, access: &Access, tile: Value, length: usize) {
         let (layout, dtype) = (self.layout(tile), self.kernel.ty(tile).dtype);
-        let frame = self.frame(access, layout.shape(), self.may_store);
+        let frame = self.frame(access, layout.shape(), self.may_store, |_| false);
         for (offset, registers) in
             self.buffered_vectors((access, &frame), layout, length, self.is_first_copy(layout))
         {
@@ -194,15 +200,15 @@ impl<'c, 'a> Emitter<'c, 'a> {
     ) {
         let (team, layout, bytes) =
             (self.decisions.layouts.team, vectors.layout, vectors.bytes_each());
-        let frame = self.frame(vectors.access, layout.shape(), exists);
         let moving = Dependence::on(self.kernel, [counter]);
+        let frame = self.frame(vectors.access, layout.shape(), exists, |x| moving.contains(x));
+        let fetched_bytes = vectors.length * self.kernel[vectors.access.buffer].class.dtype.bytes();
         let of_warp = self.warp % team.warps * (team.lanes * bytes);
         for first in (0..copies).map(|copy| copy * team.threads() * bytes) {
             let place = of_warp + self.lane * bytes + first;
             let coordinate = layout.coordinate_at(place);
-            let offset =
-                frame.offset(&coordinate, place.below(layout.bytes()), |x| moving.contains(x));
-            self.buffers().copy(frame.descriptor, offset, start + of_warp + first, bytes);
+            let offset = frame.offset(&coordinate, place.below(layout.bytes()));
+            self.buffers().copy(frame.descriptor, offset, start + of_warp + first, fetched_bytes);
         }
     }
 }

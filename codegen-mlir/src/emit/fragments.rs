@@ -9,7 +9,6 @@ use zellige_dsl::ir::{BufferClass, Dot, Inst, Value};
 use zellige_dsl::number::DType;
 
 use super::Emitter;
-use super::lanes::Lanes;
 use super::shared::Addresses;
 use crate::layout::SharedLayout;
 use crate::machine::{Fragments, Mma, Side};
@@ -22,15 +21,9 @@ const BLOCK_ROWS: usize = 8;
 struct Operand<'c, 'a> {
     codes: Value,
     fragments: &'a Fragments,
-    source: Source<'c, 'a>,
+    blocks: Option<Blocks<'c, 'a>>,
     /// Each by the offset of its first element.
     words: HashMap<[usize; 2], Ssa<'c>>,
-}
-
-enum Source<'c, 'a> {
-    Registers(Side),
-    Blocks(Blocks<'c, 'a>),
-    Lanes(Lanes<'c, 'a>),
 }
 
 /// How a warp reads its part of a tile in shared memory: two blocks deep, and one or two wide.
@@ -56,8 +49,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
                     if is_promoted { vec![self.b.f32(0.0); old.len()] } else { old.clone() };
                 for k in (first..first + run).step_by(depth) {
                     let words = [self.fetch(&mut a, [row, k]), self.fetch(&mut b, [k, column])];
-                    let scales = self.native_scales(dot, mma, corner, k);
-                    new = self.isa.multiply_add(mma, [&words[0], &words[1]], scales, &new);
+                    new = self.isa.multiply_add(mma, [&words[0], &words[1]], [None; 2], &new);
                 }
                 if is_promoted {
                     let terms = new.iter().zip(self.factors(dot, mma, corner, first)).zip(old);
@@ -71,14 +63,9 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     fn operand(&self, mma: &'a Mma, side: Side, codes: Value) -> Operand<'c, 'a> {
         let fragments = mma.fragments(side).expect("a warp's instruction reads registers alone");
-        let source = match self.decisions.layouts.shared(codes) {
-            None => Source::Registers(side),
-            Some(shared) if mma.reads_by_lane => {
-                Source::Lanes(self.lanes(side, fragments, shared, codes))
-            }
-            Some(shared) => Source::Blocks(self.blocks(side, fragments, shared, codes)),
-        };
-        Operand { codes, fragments, source, words: HashMap::new() }
+        let shared = self.decisions.layouts.shared(codes);
+        let blocks = shared.map(|shared| self.blocks(side, fragments, shared, codes));
+        Operand { codes, fragments, blocks, words: HashMap::new() }
     }
 
     fn blocks(
@@ -112,26 +99,18 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     /// The words of the fragment of `operand` that begins at `corner`.
     fn fetch(&mut self, operand: &mut Operand<'c, '_>, corner: [usize; 2]) -> Vec<Ssa<'c>> {
-        let dtype = self.kernel.ty(operand.codes).dtype;
-        let per_word = 32 / dtype.bits() as usize;
+        let per_word = 4 / self.kernel.ty(operand.codes).dtype.bytes();
         let moved = |at: &[usize; 2]| [corner[0] + at[0], corner[1] + at[1]];
         let starts = operand.fragments.offsets.iter().step_by(per_word).map(moved);
         // Fragments are first needed in rising order, so a missing one begins a group of blocks.
         if !operand.words.contains_key(&corner) {
-            match &mut operand.source {
-                Source::Blocks(Blocks { addresses, offsets, transposed }) => {
+            match &mut operand.blocks {
+                Some(Blocks { addresses, offsets, transposed }) => {
                     let words =
                         self.isa.load_blocks(addresses.at(&corner), offsets.len(), *transposed);
                     operand.words.extend(offsets.iter().map(moved).zip(words));
                 }
-                Source::Lanes(lanes) => {
-                    operand.words.extend(starts.clone().zip(self.read_lanes(lanes, corner)));
-                }
-                &mut Source::Registers(side) if dtype == DType::E2M1 => {
-                    let words = self.packed_words(side, operand.codes, operand.fragments, corner);
-                    operand.words.extend(starts.clone().zip(words));
-                }
-                Source::Registers(_) => {
+                None => {
                     let words = self.fragment_words(operand.codes, operand.fragments, corner);
                     operand.words.extend(starts.clone().zip(words));
                 }

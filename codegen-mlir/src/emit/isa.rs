@@ -43,6 +43,10 @@ pub trait Isa<'c>: Threads<'c> + Numbers<'c> + Memory<'c> + WarpMatrices<'c> {
     fn buffers(&self) -> Option<&dyn Buffers<'c>> {
         None
     }
+
+    fn word_casts(&self) -> Option<&dyn WordCasts<'c>> {
+        None
+    }
 }
 
 /// Units that work beside the threads, and the warps that drive them.
@@ -116,6 +120,15 @@ pub trait Numbers<'c> {
     }
 }
 
+/// Conversions of a whole word of 8-bit or 4-bit floats.
+pub trait WordCasts<'c> {
+    /// Its codes times `scale`, an `f32` of which only the exponent counts.
+    fn widen(&self, from: DType, to: DType, word: Ssa<'c>, scale: Ssa<'c>) -> Vec<Ssa<'c>>;
+
+    /// The word of these `f32`, saturated.
+    fn narrow(&self, to: DType, values: &[Ssa<'c>]) -> Ssa<'c>;
+}
+
 /// Ordinary accesses, of up to 16 bytes. Fewer than 4 are the low end of a word.
 pub trait Memory<'c> {
     /// The operation `name` on `operands` and a pointer to `offset` in shared memory.
@@ -161,7 +174,8 @@ pub trait Buffers<'c> {
 
     fn store(&self, descriptor: Ssa<'c>, offset: Ssa<'c>, words: &[Ssa<'c>], bytes: usize);
 
-    /// Starts a copy of `bytes` for each lane. They land side by side, from `shared` on.
+    /// Starts a copy of `bytes` for each lane. They land side by side from `shared` on, each in at
+    /// least a word.
     fn copy(&self, descriptor: Ssa<'c>, offset: Ssa<'c>, shared: Ssa<'c>, bytes: usize);
 
     /// Waits until at most the last `pending` of this warp's copies have not landed.
@@ -247,6 +261,9 @@ pub trait WarpMatrices<'c> {
         count: usize,
         transposed: Option<DType>,
     ) -> Vec<Ssa<'c>>;
+
+    /// Keeps a thread's instructions so far before those to come, unless the assembler knows better.
+    fn keep_order(&self) {}
 }
 
 /// An operand of a matrix instruction in shared memory.

@@ -19,6 +19,7 @@ mod isa;
 mod lanes;
 mod minifloat;
 mod nvidia;
+mod packed;
 mod pipeline;
 mod reduce;
 mod registers;
@@ -118,6 +119,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 self.atomic(inst, *op, access, *tile, *expected)
             }
             Op::Dot(dot) => match self.decisions.instructions.mma(inst) {
+                Some(mma) if mma.reads_by_lane => self.multiply_by_lanes(inst, dot, mma),
                 Some(mma) => self.multiply_fragments(inst, dot, mma),
                 None => self.scalar_dot(inst, dot),
             },

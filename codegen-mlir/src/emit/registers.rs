@@ -101,9 +101,12 @@ impl<'c> Emitter<'c, '_> {
             }
             (Op::Copy(_), _) => {
                 let mut reader = self.readers.remove(&value).expect("`relocate` left a reader");
-                let element = self.read(&mut reader, &layout.offset_of(register), 1)[0];
+                let elements = self.read_around(&mut reader, register);
                 self.readers.insert(value, reader);
-                element
+                return self.keep_elements(value, elements, register);
+            }
+            _ if let Some(elements) = self.cast_word(value, op, register) => {
+                return self.keep_elements(value, elements, register);
             }
             (Op::Cast(_), _) | (Op::Binary(..), DType::BF16) => {
                 return self.element_of_pair(value, op, register);
@@ -120,6 +123,18 @@ impl<'c> Emitter<'c, '_> {
             }
         };
         *self.registers_mut(value)[register].insert(element)
+    }
+
+    /// Records the `elements` of `value` that were made together, and gives that of `register`.
+    fn keep_elements(
+        &mut self,
+        value: Value,
+        elements: Vec<(usize, Ssa<'c>)>,
+        register: usize,
+    ) -> Ssa<'c> {
+        let registers = self.registers_mut(value);
+        elements.into_iter().for_each(|(place, element)| registers[place] = Some(element));
+        registers[register].expect("it is among those that were made for it")
     }
 
     /// Hardware converts and multiplies narrow floats two at a time.
@@ -215,6 +230,19 @@ pub(super) fn runs(layout: &Layout, axis: usize, length: usize) -> Vec<(Vec<usiz
         (start, registers)
     };
     starts.map(with_registers).collect()
+}
+
+/// The one of [`runs`] that holds `register`.
+pub(super) fn run_around(
+    layout: &Layout,
+    axis: usize,
+    length: usize,
+    register: usize,
+) -> (Vec<usize>, Vec<usize>) {
+    let offset = layout.offset_of(register);
+    let first = offset[axis] / length * length;
+    let registers = (first..first + length).map(|i| layout.register_at(&with(&offset, axis, i)));
+    (with(&offset, axis, first), registers.collect())
 }
 
 /// `offset`, but `value` along `axis`.

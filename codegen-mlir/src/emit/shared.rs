@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use zellige_dsl::ir::{self, BufferClass, Inst, Value};
+use zellige_dsl::ir::{self, Inst, Value};
 use zellige_dsl::number::DType;
 
-use super::registers::{is_inside, runs, with};
+use super::registers::{is_inside, run_around, runs, with};
 use super::words::{join_words, split_words, vector_type};
 use super::{Emitter, Held};
 use crate::layout::{Layout, SharedLayout};
@@ -54,10 +54,13 @@ pub(super) struct Reader<'c, 'a> {
 }
 
 /// A thread's vectors of a tile that is in `layout` and in `shared`.
-fn vectors(layout: &Layout, shared: &SharedLayout) -> Vec<(Vec<usize>, Vec<usize>)> {
-    let widest = BufferClass::ALIGNMENT / shared.element_bytes();
-    let length = if layout.shape().is_empty() { 1 } else { layout.run(shared.inner()).min(widest) };
-    runs(layout, shared.inner(), length)
+fn vectors(dtype: DType, layout: &Layout, shared: &SharedLayout) -> Vec<(Vec<usize>, Vec<usize>)> {
+    runs(layout, shared.inner(), vector_length(dtype, layout, shared))
+}
+
+fn vector_length(dtype: DType, layout: &Layout, shared: &SharedLayout) -> usize {
+    let widest = shared.longest_vector(dtype);
+    if layout.shape().is_empty() { 1 } else { layout.run(shared.inner()).min(widest) }
 }
 
 /// A swizzle in which `from` writes whole vectors, and the lanes of `to` read from different banks.
@@ -95,7 +98,7 @@ impl<'c> Emitter<'c, '_> {
     ) {
         let origin = self.origin(layout);
         let mut addresses = Addresses::new(shared, start, &origin);
-        for (offset, registers) in vectors(layout, shared) {
+        for (offset, registers) in vectors(dtype, layout, shared) {
             let elements: Vec<_> = registers.iter().map(|&register| tile[register]).collect();
             let (address, words) = (addresses.at(&offset), self.pack(dtype, &elements));
             let store = || self.store_shared(address, &words, elements.len() * dtype.bytes());
@@ -138,6 +141,18 @@ impl<'c> Emitter<'c, '_> {
         )
     }
 
+    /// The registers and the elements of the vector that holds `register`.
+    pub(super) fn read_around(
+        &self,
+        reader: &mut Reader<'c, '_>,
+        register: usize,
+    ) -> Vec<(usize, Ssa<'c>)> {
+        let (layout, shared) = (reader.layout, reader.addresses.layout);
+        let length = vector_length(reader.dtype, layout, shared);
+        let (offset, registers) = run_around(layout, shared.inner(), length, register);
+        registers.into_iter().zip(self.read(reader, &offset, length)).collect()
+    }
+
     pub(super) fn gather(
         &self,
         dtype: DType,
@@ -147,7 +162,7 @@ impl<'c> Emitter<'c, '_> {
     ) -> Vec<Ssa<'c>> {
         let mut reader = self.reader(dtype, layout, shared, start);
         let mut tile = vec![start; layout.registers()];
-        for (offset, registers) in vectors(layout, shared) {
+        for (offset, registers) in vectors(dtype, layout, shared) {
             let elements = self.read(&mut reader, &offset, registers.len());
             registers
                 .into_iter()

@@ -220,8 +220,13 @@ impl Layout {
     }
 
     /// The axis along which neighbouring lanes lie, and with them the runs that a thread moves at once.
+    /// But if those lanes hold single elements and the farthest hold runs, it is the axis of these.
     pub fn fastest_axis(&self) -> usize {
-        self.lanes.iter().find_map(|digit| digit.axis).unwrap_or(self.shape.len().saturating_sub(1))
+        let mut axes = self.lanes.iter().filter_map(|digit| digit.axis);
+        match (axes.next(), axes.next_back()) {
+            (Some(near), Some(far)) if self.run(near) == 1 && self.run(far) >= 4 => far,
+            (near, _) => near.unwrap_or(self.shape.len().saturating_sub(1)),
+        }
     }
 
     /// `register` and its neighbour along the fastest axis, in order; without one, itself twice.

@@ -12,16 +12,18 @@
 //! ```
 //!
 //! That is the pattern of NVIDIA's copy engine. Where lanes both fill and read a tile by their own
-//! addresses, any bits of the row can take the place of the line's number.
+//! addresses, any bits of the row can take the place of the line's number, and a unit can be a word.
 
 use std::fmt;
 use std::ops::{Add, BitXor, Div, Mul, Rem};
 
 use zellige_dsl::ir::Type;
+use zellige_dsl::number::DType;
 
 use super::power_of_two_factor;
 
 const UNIT_BYTES: usize = 16;
+const WORD_BYTES: usize = 4;
 const LINE_BYTES: usize = 128;
 
 /// A tile's arrangement in shared memory.
@@ -33,8 +35,10 @@ pub struct SharedLayout {
     swizzle_bytes: Option<usize>,
     /// How many rows in turn are XORed with the same number.
     twist_rows: usize,
-    /// If there are any, the bits of a row that instead flip those of a unit, from its highest down.
-    twist_bits: Vec<usize>,
+    /// If there are any, they replace that number: bits of a row, each with the bytes that it flips.
+    twist_bits: Vec<[usize; 2]>,
+    /// The bytes that the swizzle keeps together.
+    unit_bytes: usize,
 }
 
 impl SharedLayout {
@@ -50,6 +54,7 @@ impl SharedLayout {
             swizzle_bytes: None,
             twist_rows: 1,
             twist_bits: Vec::new(),
+            unit_bytes: UNIT_BYTES,
         }
     }
 
@@ -70,12 +75,29 @@ impl SharedLayout {
         Self { twist_rows: rows.max(self.twist_rows), ..self }
     }
 
-    /// The swizzle for banks that span `bank_bytes`, if the lanes that are served together read rows
-    /// that differ in these `bits`, lowest first.
-    pub fn for_row_bits(self, bits: &[usize], bank_bytes: usize) -> Self {
+    /// The swizzle for banks that span `bank_bytes`, if the lanes that are served together read
+    /// places that differ in these bits of the row, and in the bits `column_bytes` of the column.
+    pub fn for_row_bits(self, bits: &[usize], column_bytes: usize, bank_bytes: usize) -> Self {
         let Some(width) = self.swizzle_bytes else { return self };
         let clashing = bits.iter().copied().filter(|bit| bit * width >= bank_bytes);
-        Self { twist_bits: clashing.take((width / UNIT_BYTES).ilog2() as usize).collect(), ..self }
+        let flips = (self.unit_bytes.ilog2()..width.ilog2()).rev().map(|log| 1 << log);
+        let free = flips.filter(|flip| flip & column_bytes == 0);
+        Self { twist_bits: clashing.zip(free).map(<[usize; 2]>::from).collect(), ..self }
+    }
+
+    /// This plain layout, with rows that [`Self::for_row_bits`] can swizzle word by word.
+    pub fn in_words(self) -> Self {
+        let width = self.row_bytes();
+        if !width.is_power_of_two() || width <= WORD_BYTES || self.element_bytes > WORD_BYTES {
+            return self;
+        }
+        let (swizzle_bytes, twist_rows) = (Some(width.min(LINE_BYTES)), self.rows());
+        Self { swizzle_bytes, twist_rows, unit_bytes: WORD_BYTES, ..self }
+    }
+
+    /// This plain layout, with each element at the low end of a word of its own.
+    pub fn one_to_a_word(self) -> Self {
+        Self { element_bytes: self.element_bytes.max(WORD_BYTES), ..self }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -88,6 +110,11 @@ impl SharedLayout {
 
     pub fn element_bytes(&self) -> usize {
         self.element_bytes
+    }
+
+    /// The most elements of `dtype` that lie side by side and are worth moving at once.
+    pub fn longest_vector(&self, dtype: DType) -> usize {
+        if dtype.bytes() < self.element_bytes { 1 } else { self.unit_bytes / self.element_bytes }
     }
 
     pub fn swizzle_bytes(&self) -> Option<usize> {
@@ -146,9 +173,9 @@ impl SharedLayout {
 
     /// What the bytes of `row` are XORed with, in a strip of `width`.
     fn twist<N: Arithmetic>(&self, row: N, width: usize) -> N {
-        let flips = self.twist_bits.iter().zip(1..).map(|(&bit, i)| row / bit % 2 * (width >> i));
-        let flips = flips.reduce(|all, flip| all ^ flip);
-        flips.unwrap_or_else(|| row / self.twist_rows % (width / UNIT_BYTES) * UNIT_BYTES)
+        let flips = self.twist_bits.iter().map(|&[bit, flipped]| row / bit % 2 * flipped);
+        let (unit, flips) = (self.unit_bytes, flips.reduce(|all, flip| all ^ flip));
+        flips.unwrap_or_else(|| row / self.twist_rows % (width / unit) * unit)
     }
 
     /// The coordinate of the element that lies `bytes` from the tile's start.
@@ -173,10 +200,11 @@ impl SharedLayout {
     /// add to any offset. Few moves differ in the first, so few addresses need computing: even
     /// fewer if adding it to a row never `carries` from one bit to the next.
     pub fn split_move(&self, [rows, columns]: [usize; 2], carries: bool) -> ([usize; 2], usize) {
-        let bent_rows = |width: usize| match self.twist_bits.iter().max() {
-            None => rows % (self.twist_rows * width / UNIT_BYTES),
+        let bits = || self.twist_bits.iter().map(|[bit, _]| bit);
+        let bent_rows = |width: usize| match bits().max() {
+            None => rows % (self.twist_rows * width / self.unit_bytes),
             Some(highest) if carries => rows % (2 * highest),
-            Some(_) => rows & self.twist_bits.iter().sum::<usize>(),
+            Some(_) => rows & bits().sum::<usize>(),
         };
         let bent = match self.swizzle_bytes {
             Some(width) => [bent_rows(width), columns % self.strip_columns()],

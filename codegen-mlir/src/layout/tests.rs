@@ -249,7 +249,7 @@ proptest! {
         layout in shared_layouts(),
         row_bits in select(vec![&[][..], &[2, 8], &[1, 2, 4, 16]]),
     ) {
-        let layout = layout.for_row_bits(row_bits, 256);
+        let layout = layout.for_row_bits(row_bits, 0, 256);
         for at in coordinates(layout.shape()) {
             prop_assert_eq!(layout.coordinate_at(layout.offset_of(&at)), at);
         }
@@ -275,7 +275,7 @@ proptest! {
         rows_apart in select(vec![1, 2, 16]),
         row_bits in select(vec![&[][..], &[2, 8], &[1, 2, 4, 16]]),
     ) {
-        let layout = layout.for_rows_apart(rows_apart).for_row_bits(row_bits, 256);
+        let layout = layout.for_rows_apart(rows_apart).for_row_bits(row_bits, 0, 256);
         let (bent, bytes) = layout.split_move(by, from[0] & by[0] != 0);
         let moved = |by: [usize; 2]| layout.offset([from[0] + by[0], from[1] + by[1]]);
         prop_assert_eq!(moved(bent) + bytes, moved(by));

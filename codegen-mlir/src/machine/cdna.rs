@@ -16,12 +16,12 @@
 //!
 //! That is how the next dot wants its left operand, and it is stored in whole vectors.
 
-use zellige_dsl::ir::Type;
 use zellige_dsl::number::DType;
 
+use super::lds::TRANSPOSED_BYTES;
 use super::nvidia::{check_shape, is_fp8, largest_piece};
 use super::{CopyEngine, Fragments, Machine, Mma, Product, Reason, Side};
-use crate::layout::{Digit, Layout, SharedLayout, power_of_two_factor};
+use crate::layout::{Digit, Layout, power_of_two_factor};
 
 pub struct Cdna4;
 
@@ -30,14 +30,10 @@ pub const LANES: usize = 64;
 pub const SIMDS: usize = 4;
 /// The rows and the columns of one instruction.
 pub const SIDE: usize = 16;
-/// The bytes that a lane gets from one transposed read.
-pub const TRANSPOSED_BYTES: usize = 8;
 /// The lanes that share a row, and the sums that each gets.
 const GROUPS: usize = LANES / SIDE;
 const RUN_BITS: usize = 128;
 const MX_BLOCK: usize = 32;
-/// Shared memory has 64 banks of 4 bytes.
-const BANK_BYTES: usize = 256;
 
 fn is_mx_code(dtype: DType) -> bool {
     is_fp8(dtype) || dtype == DType::E2M1
@@ -124,42 +120,6 @@ fn arrange(product: &Product, warps: usize) -> ([usize; 2], usize) {
     if product.becomes.is_some() || long.0 == short.0 { long } else { short }
 }
 
-/// `shared` with the swizzle in which the lanes of `reader` meet in no bank, if each reads its own
-/// runs. Those of 16 bytes are served in sets such as lanes 0-3, 12-15 and 20-27, where the third
-/// bit of a lane already goes with another run. Shorter ones are served 32 lanes at a time.
-pub fn swizzle_for(shared: SharedLayout, reader: &Layout) -> SharedLayout {
-    let inner = shared.inner();
-    let across = reader.lanes().iter().filter(|digit| digit.axis.is_some_and(|axis| axis != inner));
-    let mut bits: Vec<_> =
-        across.flat_map(|digit| (0..digit.radix.ilog2()).map(|bit| digit.stride << bit)).collect();
-    if shared.shape().len() != 2 || bits.len() != SIDE.ilog2() as usize || !reader.is_binary() {
-        return shared;
-    }
-    if 8 * reader.run(inner) * shared.element_bytes() >= RUN_BITS {
-        bits.remove(2);
-    }
-    shared.for_row_bits(&bits, BANK_BYTES)
-}
-
-/// See [`Mma::shared_layout`]. The lanes hold the operand in `reader`.
-pub(super) fn shared_layout(
-    ty: &Type,
-    reader: &Layout,
-    side: Side,
-    transposed: bool,
-) -> SharedLayout {
-    let inner = if transposed { side.free_axis() } else { side.depth_axis() };
-    let shared = SharedLayout::swizzled(ty, inner, ty.shape[inner]);
-    let shared = shared.unwrap_or_else(|| SharedLayout::plain(ty, inner));
-    if !transposed {
-        return swizzle_for(shared, reader);
-    }
-    // Two groups are served at a time, and each reads a few rows in turn.
-    let rows = (0..(TRANSPOSED_BYTES / ty.dtype.bytes()).ilog2()).map(|bit| 1 << bit);
-    let bits: Vec<_> = rows.chain([reader.run(side.depth_axis())]).collect();
-    shared.for_row_bits(&bits, BANK_BYTES)
-}
-
 impl Machine for Cdna4 {
     fn lanes(&self) -> usize {
         LANES
@@ -207,6 +167,12 @@ impl Machine for Cdna4 {
         check_shape("MFMA", product, [SIDE, SIDE, least_depth])?;
         let Cut { depth, is_native, promoted } =
             Cut::native(product).unwrap_or_else(|| Cut::of(product, full_depth, [false; 2]));
+        // Codes that are widened for two instructions at a time are read in longer runs.
+        let is_widened =
+            a.bits() == 16 && product.is_computed.contains(&true) && !product.is_chained;
+        let paired =
+            if is_widened && promoted.unwrap_or(k).is_multiple_of(2 * depth) { 2 } else { 1 };
+        let depth = paired * depth;
 
         let ([rows, columns], run) = arrange(product, warps);
         let (down, across) = (Digit::along(0, rows, SIDE), Digit::along(1, columns, GROUPS * run));
@@ -225,7 +191,7 @@ impl Machine for Cdna4 {
             ),
         };
         let codes = |side: Side| {
-            let run = whole_run(product.dtypes[side as usize]).min(depth / GROUPS);
+            let run = (paired * whole_run(product.dtypes[side as usize])).min(depth / GROUPS);
             let depths = (0..depth).step_by(GROUPS * run).flat_map(|k| k..k + run);
             Fragments {
                 layout: spread(side, k, &[Digit::along(side.depth_axis(), GROUPS, run)]),

@@ -5,6 +5,7 @@
 mod ampere;
 pub mod cdna;
 mod hopper;
+pub mod lds;
 pub mod nvidia;
 mod tma;
 
@@ -213,7 +214,7 @@ impl Mma {
     pub fn shared_layout(&self, side: Side, ty: &Type, contiguous: Option<usize>) -> SharedLayout {
         let (free, depth) = (side.free_axis(), side.depth_axis());
         if let Some(fragments) = self.fragments(side).filter(|_| self.reads_by_lane) {
-            return cdna::shared_layout(ty, &fragments.layout, side, contiguous == Some(free));
+            return lds::operand(ty, &fragments.layout, side, contiguous == Some(free));
         }
         // Only 16-bit operands can be read transposed. A descriptor must start on a strip, and the
         // widest strips divide the rows of any asynchronous instruction.

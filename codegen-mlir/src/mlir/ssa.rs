@@ -68,6 +68,11 @@ impl<'c> Ssa<'c> {
         self.value.r#type()
     }
 
+    /// Whether this is the very same value as `other`.
+    pub fn is(self, other: Self) -> bool {
+        self.value == other.value
+    }
+
     /// An integer constant of this value's type.
     pub fn like(self, value: i64) -> Self {
         self.builder.constant(self.ty(), value)

@@ -44,6 +44,11 @@ impl Instructions {
         self.mma(inst).filter(|mma| mma.is_asynchronous)
     }
 
+    /// See [`Mma::reads_by_lane`].
+    pub fn any_reads_by_lane(&self) -> bool {
+        self.dots.keys().any(|&dot| self.mma(dot).is_some_and(|mma| mma.reads_by_lane))
+    }
+
     pub fn any_is_asynchronous(&self) -> bool {
         self.dots.keys().any(|&dot| self.asynchronous_mma(dot).is_some())
     }

@@ -17,9 +17,9 @@ pub fn postponed(kernel: &Kernel, layouts: &Layouts) -> HashSet<Value> {
     let (insts, nesting) = (kernel.walk(kernel.body), Nesting::of(kernel));
     let can_wait = |inst: Inst| match kernel[inst].op {
         Op::Permute { .. } | Op::Unpack { .. } => true,
-        // Shared memory is read late only where that breaks up no vector.
+        // Shared memory is read late where there are no vectors, or dots pace their own reads.
         Op::Copy(x) => (layouts.shared(x).zip(layouts.registers(kernel.result(inst))))
-            .is_some_and(|(from, to)| to.run(from.inner()) == 1),
+            .is_some_and(|(from, to)| to.run(from.inner()) == 1 || layouts.reads_by_lane),
         ref op => op.is_elementwise(),
     };
 

@@ -297,7 +297,7 @@ impl Problem {
         let [tallest, widest] = match is_amd {
             // A compute unit has twice the registers, and room for two steps of the largest tile.
             true if !self.is_native() && (widens || self.widens()) => [128, 128],
-            true if self.formats.into_iter().any(has_wide_scales_along_k) => [128, 256],
+            true if scales_each_column && has_wide_scales_along_k(b) => [128, 256],
             true => [256, 256],
             false if scales_each_column || widens || promotes => [128, 128],
             false => [128, 256],

@@ -11,16 +11,16 @@ use crate::mlir::Ssa;
 const UNIT_SCALE: usize = 127;
 
 impl<'c> Amd<'c> {
-    /// An operand of the instruction: `words`, and zeros for the part of K that is not used.
-    fn operand(&self, dtype: DType, words: &[Ssa<'c>]) -> Ssa<'c> {
+    /// `words` as the operands of whole instructions, with zeros for any part of K that is not used.
+    fn operands(&self, dtype: DType, words: &[Ssa<'c>]) -> Vec<Ssa<'c>> {
         let (count, ty) = match dtype {
             DType::BF16 | DType::F16 => (4, format!("vector<8x{dtype}>")),
             DType::E4M3 | DType::E5M2 => (8, "vector<8xi32>".to_owned()),
             _ => (4, "vector<4xi32>".to_owned()),
         };
         let mut words = words.to_vec();
-        words.resize(count, self.b.i32(0));
-        Ssa::join(&words, self.b.ty(&ty))
+        words.resize(words.len().max(count), self.b.i32(0));
+        words.chunks(count).map(|words| Ssa::join(words, self.b.ty(&ty))).collect()
     }
 
     /// The words whose low bytes are the scales. LLVM takes two constant zeros for the instruction
@@ -43,8 +43,7 @@ impl<'c> WarpMatrices<'c> for Amd<'c> {
         scales: [Option<Ssa<'c>>; 2],
         sum: &[Ssa<'c>],
     ) -> Vec<Ssa<'c>> {
-        let (zero, old) = (self.b.i32(0), Ssa::vector(sum));
-        let [a, b] = [0, 1].map(|side| self.operand(mma.dtypes[side], operands[side]));
+        let zero = self.b.i32(0);
         let (name, modifiers) = match mma.dtypes[0] {
             dtype @ (DType::BF16 | DType::F16) => (format!("f32.16x16x32.{dtype}"), vec![zero; 3]),
             DType::I8 => ("i32.16x16x64.i8".to_owned(), vec![zero; 3]),
@@ -59,10 +58,18 @@ impl<'c> WarpMatrices<'c> for Amd<'c> {
                 ("scale.f32.16x16x128.f8f6f4".to_owned(), modifiers)
             }
         };
-        // The machine's layouts are those of the transposed product.
-        let operands = [vec![b, a, old], modifiers].concat();
-        let new = self.b.intrinsic(&format!("llvm.amdgcn.mfma.{name}"), &operands, old.ty());
+        let [a, b] = [0, 1].map(|side| self.operands(mma.dtypes[side], operands[side]));
+        let new = a.into_iter().zip(b).fold(Ssa::vector(sum), |old, (a, b)| {
+            // The machine's layouts are those of the transposed product.
+            let operands = [&[b, a, old], &modifiers[..]].concat();
+            self.b.intrinsic(&format!("llvm.amdgcn.mfma.{name}"), &operands, old.ty())
+        });
         new.split(sum.len(), sum[0].ty())
+    }
+
+    // To save registers, LLVM would read each operand just before its use, and then wait for it.
+    fn keep_order(&self) {
+        self.b.op("rocdl.sched.barrier").attribute("mask", "0 : i32").emit();
     }
 
     /// Each group of 16 lanes joins its reads in order, and lane `n` gets every 16th element of

@@ -4,7 +4,7 @@ mod memory;
 mod mfma;
 mod numbers;
 
-use super::isa::{Buffers, Dialect, Isa, Threads};
+use super::isa::{Buffers, Dialect, Isa, Threads, WordCasts};
 use crate::machine::cdna::{LANES, SIMDS};
 use crate::mlir::{Builder, Ssa};
 use crate::{Launch, Target};
@@ -21,6 +21,10 @@ pub struct Amd<'c> {
 
 impl<'c> Isa<'c> for Amd<'c> {
     fn buffers(&self) -> Option<&dyn Buffers<'c>> {
+        Some(self)
+    }
+
+    fn word_casts(&self) -> Option<&dyn WordCasts<'c>> {
         Some(self)
     }
 }

@@ -35,6 +35,8 @@ const SEEDS_TRIED: usize = 3;
 /// The outcome of this pass.
 pub struct Layouts {
     pub team: Team,
+    /// Whether lanes read the operands of dots from shared memory by themselves.
+    pub reads_by_lane: bool,
     placements: HashMap<Value, Placement>,
     /// The values that something reads.
     read: HashSet<Value>,
@@ -203,6 +205,7 @@ impl<'a> Pass<'a> {
             fluid: fluid_values(kernel),
             layouts: Layouts {
                 team: instructions.team,
+                reads_by_lane: instructions.any_reads_by_lane(),
                 placements: HashMap::new(),
                 read: HashSet::new(),
             },

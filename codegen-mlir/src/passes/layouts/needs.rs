@@ -1,12 +1,14 @@
 //! The placements that each operation prefers for its result, and needs of its operands.
 
 use zellige_dsl::ir::{Access, BufferClass, Inst, Op, Value};
+use zellige_dsl::number::DType;
 
 use super::Pass;
 use crate::analysis::{block_load, contiguous_axis, vector_length};
 use crate::layout::{Layout, Placement, SharedLayout, power_of_two_factor};
 use crate::machine::Side;
 use crate::passes::instructions::operands;
+use crate::passes::transfers::MAX_RIDER_BYTES;
 
 /// The most elements of a dot's operand that a thread computes although other warps do too.
 const MAX_REPEATED: usize = 256;
@@ -45,9 +47,17 @@ impl Pass<'_> {
         self.coalesced(value, inner, vector_length(self.kernel, inst))
     }
 
+    /// Whether a load of this size needs no place in shared memory, as a pipeline gives it the one
+    /// that suits its readers and its alignment.
+    pub(super) fn rides_in_any_layout(&self, elements: usize, dtype: DType) -> bool {
+        let is_scales = matches!(dtype, DType::E8M0 | DType::E4M3);
+        self.layouts.reads_by_lane && is_scales && elements <= MAX_RIDER_BYTES
+    }
+
     /// Whether `access` is efficient enough in `layout` to save a trip through shared memory.
     pub(super) fn suits(&self, layout: &Layout, access: &Access) -> bool {
-        let is_small = layout.elements() <= 4 * self.layouts.team.threads();
+        let is_small = layout.elements() <= 4 * self.layouts.team.threads()
+            || self.rides_in_any_layout(layout.elements(), self.kernel[access.buffer].class.dtype);
         let Some(axis) = contiguous_axis(self.kernel, access) else { return true };
         let lanes = layout.lanes().iter().filter(|digit| digit.axis == Some(axis));
         let adjacent = lanes.fold(layout.run(axis), |run, d| {

@@ -8,7 +8,7 @@ use zellige_dsl::ir::{BufferClass, Inst, Op, Value};
 use super::Pass;
 use crate::analysis::{block_load, contiguous_axis, moved_tile};
 use crate::layout::{Layout, Placement, SharedLayout};
-use crate::machine::cdna;
+use crate::machine::lds;
 use crate::passes::instructions::{dots, operands};
 
 impl Pass<'_> {
@@ -50,7 +50,9 @@ impl Pass<'_> {
             let (op, ty) = (&self.kernel[inst].op, self.kernel.ty(value));
             match op {
                 Op::Load { access, .. }
-                    if ty.dtype.bytes() == 1 && !access.is_scattered(self.kernel) =>
+                    if ty.dtype.bytes() == 1
+                        && !access.is_scattered(self.kernel)
+                        && !self.rides_in_any_layout(ty.elements(), ty.dtype) =>
                 {
                     if let Some(inner) = contiguous_axis(self.kernel, access) {
                         let swizzled = SharedLayout::swizzled(ty, inner, ty.shape[inner]);
@@ -69,18 +71,17 @@ impl Pass<'_> {
 
     /// Where no hardware prescribes the swizzle of those codes, it suits the lanes that read them.
     pub(super) fn swizzle_feeders(&mut self) {
-        let dots = dots(self.kernel);
-        let by_lane = |(inst, _): &(Inst, _)| Some(self.instructions.mma(*inst)?.reads_by_lane);
-        if !dots.iter().any(|dot| by_lane(dot) == Some(true)) {
+        if !self.layouts.reads_by_lane {
             return;
         }
+        let dots = dots(self.kernel);
         for inst in self.kernel.walk(self.kernel.body) {
             if let Op::Copy(codes) = self.kernel[inst].op
                 && let Some(shared) = self.layouts.shared(codes)
                 && let Some(reader) = self.layouts.registers(self.kernel.result(inst))
                 && dots.iter().all(|(_, dot)| dot.a != codes && dot.b != codes)
             {
-                let swizzled = cdna::swizzle_for(shared.clone(), reader);
+                let swizzled = lds::swizzle_for(shared.clone(), reader);
                 self.layouts.placements.insert(codes, Placement::Shared(swizzled));
             }
         }

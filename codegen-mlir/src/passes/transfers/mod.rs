@@ -22,7 +22,7 @@ use crate::layout::{Placement, SharedLayout};
 use crate::machine::{CopyEngine, Machine, Reason};
 
 /// The most bytes in a tile that rides along although no matrix instruction reads it.
-const MAX_RIDER_BYTES: usize = 2048;
+pub const MAX_RIDER_BYTES: usize = 2048;
 
 /// The fewest bytes that one thread can copy asynchronously.
 const MIN_ASYNC_BYTES: usize = 4;

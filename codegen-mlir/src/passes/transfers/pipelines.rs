@@ -7,8 +7,8 @@ use super::{
     shared_loads,
 };
 use crate::analysis::{is_loop, movable_slice};
-use crate::layout::SharedLayout;
-use crate::machine::{Machine, Reason};
+use crate::layout::{Layout, SharedLayout};
+use crate::machine::{Machine, Reason, lds};
 use crate::passes::layouts::Layouts;
 
 pub(super) fn prefetch(
@@ -17,21 +17,15 @@ pub(super) fn prefetch(
     machine: &dyn Machine,
     layouts: &Layouts,
 ) {
-    let uses_buffers = transfers.uses_buffers;
-    let vector = |load: Inst, layout: &SharedLayout| {
-        let longest = copied_vector(kernel, load, layout)?;
-        match machine.has_buffers() {
-            false => Ok(longest),
-            true if uses_buffers => direct_vector(layout, longest, layouts.team.threads()),
-            true => Err("some tile of the launch spans over 1 GiB".to_owned()),
-        }
-    };
+    let (uses_buffers, threads) = (transfers.uses_buffers, layouts.team.threads());
     let ahead = |body: Block, load: Inst, layout: SharedLayout| {
         fetchable(kernel, load)?;
-        let engine = Engine::Threads {
-            vector: vector(load, &layout)?,
-            placing: placing(kernel, body, load)?,
+        let vector = match machine.has_buffers() {
+            false => copied_vector(kernel, load, &layout)?,
+            true if uses_buffers => direct_vector(kernel, load, &layout, threads)?,
+            true => return Err("some tile of the launch spans over 1 GiB".to_owned()),
         };
+        let engine = Engine::Threads { vector, placing: placing(kernel, body, load)? };
         Ok(Prefetch { layout, engine })
     };
     for looping in kernel.walk(kernel.body) {
@@ -47,6 +41,10 @@ pub(super) fn prefetch(
         if insts.iter().any(|inst| transfers.prefetches.contains_key(inst)) {
             let riders = insts.iter().filter_map(|&load| {
                 let layout = rider_layout(kernel, layouts, load)?;
+                let layout = match layouts.registers(kernel.result(load)) {
+                    Some(reader) if uses_buffers => direct_layout(kernel, load, layout, reader),
+                    _ => layout,
+                };
                 Some((load, ahead(body, load, layout).ok()?))
             });
             transfers.prefetches.extend(riders);
@@ -54,13 +52,32 @@ pub(super) fn prefetch(
     }
 }
 
-/// Copies through a buffer descriptor move 16 bytes or 4. The second wastes less on a small tile.
-fn direct_vector(layout: &SharedLayout, longest: usize, threads: usize) -> Result<usize, Reason> {
+/// Where the small tile of `load` arrives through a buffer descriptor, for lanes that read it in
+/// `reader`. Such a copy can move a single narrow element too, but then fills a word with it.
+fn direct_layout(
+    kernel: &Kernel,
+    load: Inst,
+    plain: SharedLayout,
+    reader: &Layout,
+) -> SharedLayout {
+    let has_words = copied_vector(kernel, load, &plain).is_ok();
+    lds::swizzle_small(if has_words { plain } else { plain.one_to_a_word() }, reader)
+}
+
+/// Those copies fill 16 bytes or 4. The second wastes less on a small tile.
+fn direct_vector(
+    kernel: &Kernel,
+    load: Inst,
+    layout: &SharedLayout,
+    threads: usize,
+) -> Result<usize, Reason> {
+    let dtype = kernel.ty(kernel.result(load)).dtype;
+    let longest = copied_vector(kernel, load, layout)?.min(layout.longest_vector(dtype));
     let is_wide = longest * layout.element_bytes() == BufferClass::ALIGNMENT
         && layout.bytes() > 2 * threads * MIN_ASYNC_BYTES;
     match MIN_ASYNC_BYTES / layout.element_bytes() {
         _ if is_wide => Ok(longest),
-        0 => Err(format!("no copy moves elements of {} bytes", layout.element_bytes())),
+        0 => Err(format!("no copy moves one {dtype}")),
         narrow => Ok(narrow),
     }
 }

@@ -76,11 +76,12 @@ fn load(target: usize, from: Addressing, width: Width) -> Action {
     })
 }
 
-/// Each lane has its own source, but the targets are consecutive from M0.
+/// Each lane has its own source, but the targets are consecutive from M0. Fewer than 4 bytes are
+/// extended to a dword, as AMD's rocRoller tests on hardware.
 fn direct_load(from: Addressing, width: Width) -> Outcome<Action> {
     let size = width.bytes;
-    if !matches!(size, 4 | 16) {
-        return Err(unknown("a direct load of neither 4 nor 16 bytes"));
+    if !matches!(size, 1 | 2 | 4 | 16) || width.is_signed {
+        return Err(unknown("a direct load of 8 or 12 bytes, or with a sign"));
     }
     Ok(action(move |wave, machine| {
         let mut chunks = fetch(wave, machine, &from, size)?;
@@ -90,6 +91,7 @@ fn direct_load(from: Addressing, width: Width) -> Outcome<Action> {
                 Chunk::known((0..4).map(|it| dword(4 * lane + it) << (32 * it)).sum())
             });
         }
+        let size = size.max(4);
         let base = wave.scalar(M0)?.defined("an address")?.wrapping_add(from.offset() as u32);
         let addresses = array::from_fn(|lane| base.wrapping_add((lane * size) as u32));
         let ticket = wave.issue(Queue::Vector);

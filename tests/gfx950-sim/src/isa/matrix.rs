@@ -181,9 +181,11 @@ impl Mfma {
         let ([a, b], products) = (&matrices.factors, matrices.products.as_chunks_mut::<S>().0);
         multiply(a, b, self.depth, &mut products[..S]);
 
-        // D is the same registers as C, or else apart from them.
+        // Four registers of D may overlap those of C in part, and C is read first.
+        let is_above = matches!(self.addend, Place::Vector(first) if first < self.target);
+        let count = S * S / LANES;
         let mut constant = Vector::UNDEFINED;
-        for register in 0..S * S / LANES {
+        for register in (0..count).map(|it| if is_above { count - 1 - it } else { it }) {
             let row = |part: usize| match rule {
                 Some(WrongRule::SpreadAccumulator) => part + LANES / S * register,
                 _ => 4 * part + register % 4 + 8 * (register / 4),

@@ -9,7 +9,7 @@ use crate::wave::{Ticket, Wave};
 #[derive(Clone, Copy)]
 pub struct Width {
     pub bytes: usize,
-    is_signed: bool,
+    pub is_signed: bool,
     /// Whether a store takes the register's high half.
     is_high: bool,
 }
