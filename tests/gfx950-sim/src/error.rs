@@ -9,7 +9,7 @@ pub enum Error {
     /// The code object is for another chip, whose `EF_AMDGPU_MACH` this is.
     #[error("the code object is for machine {0:#x}, and not for gfx950")]
     OtherChip(u8),
-    /// `llvm-objdump` is missing or failed.
+    /// LLVM's shared library is missing, or lacks this chip.
     #[error("cannot disassemble: {0}")]
     Disassembler(String),
     /// The kernel cannot be launched like this.

@@ -17,6 +17,7 @@
 
 mod banks;
 mod descriptor;
+mod disassembler;
 mod error;
 mod floats;
 mod formula;

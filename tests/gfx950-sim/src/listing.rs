@@ -1,12 +1,10 @@
-//! A kernel's instructions, from the output of `llvm-objdump`.
+//! A kernel's instructions, each with its text and what it does.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::{env, fmt};
+use std::fmt;
 
 use crate::descriptor::Descriptor;
-use crate::error::{Error, Fault, Outcome};
+use crate::disassembler::Line;
+use crate::error::{Fault, Outcome};
 use crate::isa::{self, Action};
 use crate::syntax::Syntax;
 
@@ -53,55 +51,15 @@ impl fmt::Debug for Instruction {
     }
 }
 
-/// A line such as `s_branch 60  // 000000001B0C: BF82003C <gemm+0x100>`.
-pub(crate) struct Line<'a> {
-    pub address: u64,
-    text: &'a str,
-    /// The low half of the first dword of the encoding.
-    immediate: u16,
-}
-
-impl<'a> Line<'a> {
-    pub fn parse(line: &'a str) -> Option<Self> {
-        let (text, comment) = line.strip_prefix('\t')?.split_once("// ")?;
-        let (address, encoding) = comment.split_once(": ")?;
-        let immediate = u16::from_str_radix(encoding.get(4..8)?, 16).ok()?;
-        Some(Self { address: u64::from_str_radix(address, 16).ok()?, text: text.trim(), immediate })
-    }
-
-    fn target(&self) -> Option<u64> {
-        let is_branch = self.text.starts_with("s_branch") || self.text.starts_with("s_cbranch");
-        let distance = 4 + 4 * i64::from(self.immediate as i16);
-        is_branch.then(|| self.address.wrapping_add_signed(distance))
-    }
-}
-
-pub(crate) fn decode(lines: &[Line], descriptor: &Descriptor) -> Vec<Instruction> {
-    let index_of = |address| lines.binary_search_by_key(&address, |line| line.address).ok();
-    let decode = |line: &Line| {
-        let target = line.target().and_then(index_of);
-        let action = isa::decode(Syntax::new(line.text, line.immediate, target, descriptor));
-        Instruction { address: line.address, text: line.text.into(), target, action }
+pub(crate) fn decode(lines: Vec<Line>, descriptor: &Descriptor) -> Vec<Instruction> {
+    let addresses: Vec<u64> = lines.iter().map(|line| line.address).collect();
+    let decode = |Line { address, text, immediate }| {
+        let is_branch = text.starts_with("s_branch") || text.starts_with("s_cbranch");
+        let target =
+            is_branch.then(|| address.wrapping_add_signed(4 + 4 * i64::from(immediate as i16)));
+        let target = target.and_then(|target| addresses.binary_search(&target).ok());
+        let action = isa::decode(Syntax::new(&text, immediate, target, descriptor));
+        Instruction { address, text, target, action }
     };
-    lines.iter().map(decode).collect()
-}
-
-pub(crate) fn disassemble(file: &[u8]) -> Result<String, Error> {
-    let program = match env::var_os("MLIR_SYS_220_PREFIX") {
-        Some(prefix) => PathBuf::from(prefix).join("bin/llvm-objdump"),
-        None => "llvm-objdump-22".into(),
-    };
-    let failed = |why: &dyn fmt::Display| Error::Disassembler(format!("{program:?}: {why}"));
-    let mut command = Command::new(&program);
-    command.args(["--disassemble", "--disassemble-zeroes", "-"]);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| failed(&error))?;
-    // It reads all its input before it prints, so the pipes cannot block each other.
-    let written = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(file));
-    let output = child.wait_with_output().map_err(|error| failed(&error))?;
-    if !output.status.success() {
-        return Err(failed(&String::from_utf8_lossy(&output.stderr)));
-    }
-    written.map_err(|error| failed(&error))?;
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    lines.into_iter().map(decode).collect()
 }

@@ -8,8 +8,9 @@ use elf::note::Note;
 use rmpv::Value;
 
 use crate::descriptor::Descriptor;
+use crate::disassembler::disassemble;
 use crate::error::Error;
-use crate::listing::{self, Instruction, Line};
+use crate::listing::{self, Instruction};
 
 const EF_AMDGPU_MACH_GFX950: u8 = 0x4f;
 const NT_AMDGPU_METADATA: u64 = 32;
@@ -51,7 +52,7 @@ pub struct Argument {
 impl CodeObject {
     /// Decodes an ELF file. An unknown instruction is an error only when a wave reaches it.
     ///
-    /// This runs the `llvm-objdump` of `MLIR_SYS_220_PREFIX`, or else `llvm-objdump-22`.
+    /// This loads the `libLLVM.so` of `MLIR_SYS_220_PREFIX`, or else that of Debian's LLVM 22.
     pub fn load(file: &[u8]) -> Result<Self, Error> {
         let elf = Elf::minimal_parse(file).map_err(malformed)?;
         if (elf.ehdr.e_machine, elf.ehdr.e_type) != (EM_AMDGPU, ET_DYN) {
@@ -61,10 +62,8 @@ impl CodeObject {
             return Err(Error::OtherChip(elf.ehdr.e_flags as u8));
         }
         let (image, metadata) = (image(&elf)?, metadata(&elf)?);
-        let text = listing::disassemble(file)?;
-        let lines: Vec<Line> = text.lines().filter_map(Line::parse).collect();
         let kernels = list(&metadata["amdhsa.kernels"]).iter();
-        let kernels = kernels.map(|metadata| Kernel::new(&elf, &image, metadata, &lines));
+        let kernels = kernels.map(|metadata| Kernel::new(&elf, &image, metadata));
         Ok(Self { kernels: kernels.collect::<Result<_, _>>()? })
     }
 
@@ -80,7 +79,7 @@ impl CodeObject {
 }
 
 impl Kernel {
-    fn new(elf: &Elf, image: &Arc<[u8]>, metadata: &Value, lines: &[Line]) -> Result<Self, Error> {
+    fn new(elf: &Elf, image: &Arc<[u8]>, metadata: &Value) -> Result<Self, Error> {
         let symbols = elf.dynamic_symbol_table().map_err(malformed)?;
         let (symbols, names) = symbols.ok_or_else(|| malformed("it has no symbols"))?;
         let wanted = text(metadata, ".symbol")?;
@@ -94,11 +93,9 @@ impl Kernel {
 
         let entry = address.wrapping_add_signed(descriptor.entry_offset);
         let code = symbols.iter().find(|it| it.st_symtype() == STT_FUNC && it.st_value == entry);
-        let end = entry.saturating_add(code.ok_or_else(|| missing("function"))?.st_size);
-        let [first, end] = [entry, end].map(|at| lines.partition_point(|line| line.address < at));
-        if first >= end {
-            return Err(missing("instructions"));
-        }
+        let size = code.ok_or_else(|| missing("function"))?.st_size as usize;
+        let code = image.get(entry as usize..).and_then(|rest| rest.get(..size));
+        let code = code.filter(|code| code.len() >= 4).ok_or_else(|| missing("instructions"))?;
 
         let arguments = list(&metadata[".args"]).iter().map(|argument| {
             let (offset, size) = (number(argument, ".offset")?, number(argument, ".size")?);
@@ -115,7 +112,7 @@ impl Kernel {
             arguments,
             max_threads: number(metadata, ".max_flat_workgroup_size")?,
             spills: spills.iter().filter_map(|key| number(metadata, key).ok()).sum(),
-            instructions: listing::decode(&lines[first..end], &descriptor),
+            instructions: listing::decode(disassemble(code, entry)?, &descriptor),
             descriptor,
             hidden_arguments,
             image: image.clone(),

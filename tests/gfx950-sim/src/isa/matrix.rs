@@ -278,26 +278,33 @@ impl Mfma {
 #[inline(always)]
 fn multiply<const S: usize>(a: &Unpacked, b: &Unpacked, depth: usize, products: &mut [[f64; S]]) {
     products.fill([0.0; S]);
-    let (a_by_k, b_by_k) =
-        (&a.values.as_chunks::<S>().0[..depth], &b.values.as_chunks::<S>().0[..depth]);
-    for (block, (a_block, b_block)) in a_by_k.chunks(BLOCK).zip(b_by_k.chunks(BLOCK)).enumerate() {
-        let (a_scales, b_scales) = (&a.scales[S * block..][..S], &b.scales[S * block..][..S]);
+    let [a_blocks, b_blocks] = [a, b].map(|it| it.values.as_chunks::<S>().0[..depth].chunks(BLOCK));
+    for (block, (a_block, b_block)) in a_blocks.zip(b_blocks).enumerate() {
         for piece in 0..S * S / 64 {
-            let (top, left) = (piece % (S / 4) * 4, piece / (S / 4) * 16);
-            let mut sums = [[0.0_f32; 16]; 4];
+            let (top, half) = (piece % (S / 4) * 4, piece / (S / 4));
+            let mut sums = [[0.0; 16]; 4];
             for (a, b) in a_block.iter().zip(b_block) {
-                for row in 0..4 {
-                    for column in 0..16 {
-                        sums[row][column] =
-                            a[top + row].mul_add(b[left + column], sums[row][column]);
-                    }
-                }
+                let b = &b.as_chunks().0[half];
+                accumulate(&mut sums[0], a[top], b);
+                accumulate(&mut sums[1], a[top + 1], b);
+                accumulate(&mut sums[2], a[top + 2], b);
+                accumulate(&mut sums[3], a[top + 3], b);
             }
-            for (row, sums) in (top..).zip(&sums) {
-                for (column, &sum) in (left..left + 16).zip(sums) {
-                    products[row][column] += f64::from(sum) * (a_scales[row] * b_scales[column]);
+            let b_scales: [f64; 16] = b.scales[S * block..].as_chunks().0[half];
+            for (row, sums) in (top..).zip(sums) {
+                let a_scale = a.scales[S * block + row];
+                let products: &mut [f64; 16] = &mut products[row].as_chunks_mut().0[half];
+                for column in 0..16 {
+                    products[column] += f64::from(sums[column]) * (a_scale * b_scales[column]);
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn accumulate(sums: &mut [f32; 16], a: f32, b: &[f32; 16]) {
+    for column in 0..16 {
+        sums[column] = a.mul_add(b[column], sums[column]);
     }
 }
