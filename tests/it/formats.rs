@@ -10,6 +10,7 @@ use crate::matrix::{Layout, Matrix, narrow, widen};
 pub fn register(suite: &mut Suite) {
     suite.plain(host_casts_match_torch);
     suite.on_each_device(kernel_casts_match_torch);
+    suite.on_each_device(e4m3_bytes_mean_the_same_on_every_device);
 }
 
 #[kernel]
@@ -29,6 +30,24 @@ fn kernel_casts_match_torch(device: &Device) -> Result<()> {
     check::<e4m3>(Some(device))?;
     check::<e5m2>(Some(device))?;
     check_mx_types(Some(device))
+}
+
+/// In the FNUZ format of older AMD GPUs, these bytes are 0.5, 224 and NaN.
+fn e4m3_bytes_mean_the_same_on_every_device(device: &Device) -> Result<()> {
+    let (bytes, values) = ([0x38, 0x7E, 0x80], [1.0_f32, 448.0, -0.0]);
+    let codes = Matrix::from_fn([3, 128], |[i, _]| e4m3::from_bits(bytes[i]));
+    let (a, mut floats) = (codes.upload(device, Layout::ROWS)?, device.zeros([3, 128])?);
+    cast(&a, &mut floats)?;
+    Matrix::download(&floats)?.expect_bits(&Matrix::from_fn([3, 128], |[i, _]| values[i]))?;
+    let mut again = device.zeros([3, 128])?;
+    cast(&floats, &mut again)?;
+    Matrix::download(&again)?.expect_bits(&codes)?;
+
+    // The matrix instructions read the bytes for themselves.
+    let mut c = device.zeros::<f32, 2>([3, 3])?;
+    zellige_kernels::matmul(&a, &a, &mut c)?;
+    assert_eq!(c.to_vec()?, values.map(|x| values.map(|y| 128.0 * x * y)).concat());
+    Ok(())
 }
 
 /// Rounds `values` to e2m1 and back, and writes the packed codes.

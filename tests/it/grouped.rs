@@ -114,6 +114,10 @@ fn groups_that_cannot_be_folded_get_the_exact_answer(device: &Device) -> Result<
     for form in Form::ALL {
         let product = GroupedMatmul::new().precision(Precision::Fast);
         let outcome = Case { opposes_scales: true, product, ..Case::of(form, MXFP8) }.run(device);
+        if !crate::precision::folds(device) {
+            outcome?;
+            continue;
+        }
         let error = format!("{:#}", outcome.err().context("folding alone should lose them")?);
         ensure!(error.contains("are wrong"), "{error}");
     }

@@ -4,8 +4,8 @@
 //! zero, but which are so far below the largest of their block that the check allows it.
 
 use anyhow::{Context, Result, ensure};
-use zellige::FormatInfo;
 use zellige::prelude::*;
+use zellige::{FormatInfo, Target};
 use zellige_kernels::{
     Matmul, Precision, Rounding, Strategy, dequantize, matmul, quantize, quantize_with,
 };
@@ -31,6 +31,11 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(nan_and_infinity_stay_in_their_rows);
     suite.on_each_device(ordinary_data_passes_the_check);
     suite.on_each_device(multiplies_a_layer_of_gpt2);
+}
+
+/// A GPU that multiplies MX as it is never folds, in any precision.
+pub fn folds(device: &Device) -> bool {
+    !device.target().is_some_and(Target::has_native_mx)
 }
 
 fn operands(format: FormatInfo) -> [Quantized; 2] {
@@ -79,7 +84,8 @@ fn opposite_scales_get_the_exact_answer(device: &Device) -> Result<()> {
         expected.check::<bf16, _>(&checked).with_context(|| format.to_string())?;
         Matrix::download(&checked)?.expect_bits(&Matrix::download(&run(Precision::Exact)?)?)?;
         // Folded, each block that survives meets one that has vanished.
-        ensure!(Matrix::download(&run(Precision::Fast)?)?.elements.iter().all(|&x| x == 0.0));
+        let fast = Matrix::download(&run(Precision::Fast)?)?;
+        ensure!(fast.elements.iter().all(|&x| x == 0.0) == folds(device));
     }
     Ok(())
 }
@@ -119,7 +125,8 @@ fn only_the_tiles_of_a_failing_row_are_exact(device: &Device) -> Result<()> {
             let mut c = Matrix::from_fn([m, n], |_| 100.0f32).upload(device, Layout::ROWS)?;
             Matmul::new().tiling(TILE).bias(&bias).accumulate(accumulates).run(&a, &b, &mut c)?;
             let expected = Matrix::from_fn([m, n], |[i, j]| {
-                let is_exact = failing[0].is_some_and(|row| row / TILE.m == i / TILE.m)
+                let is_exact = !folds(device)
+                    || failing[0].is_some_and(|row| row / TILE.m == i / TILE.m)
                     || failing[1].is_some_and(|row| row / TILE.n == j / TILE.n);
                 f32::from(is_exact) + 10.0 + 100.0 * f32::from(accumulates)
             });
@@ -134,6 +141,7 @@ fn the_check_draws_its_line_at_2_to_the_minus_8(device: &Device) -> Result<()> {
         [(256.0, 10, 0.0), (240.0, 10, 1.0), (1.0, 2, 0.0), (1.0, 3, 1.0)]
     {
         let c = Matrix::download(&multiply(device, &traced(peak, binades), Precision::Checked)?)?;
+        let expected = if folds(device) { expected } else { 1.0 };
         ensure!(c.elements.iter().all(|&x| x == expected), "{peak}, {binades} binades down");
     }
     Ok(())

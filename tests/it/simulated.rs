@@ -2,13 +2,50 @@
 //!
 //! Under the stand-in for HIP, the simulator is the GPU of every `::gpu` test. All of them take too
 //! long for CI, so `cargo xtask test` asks for a sample, and `cargo xtask simulate` runs them all.
+//! Both also run the whole of `zellige check`, which covers each kernel of the library.
 
 use zellige::Device;
 
 use crate::Suite;
 
 /// What the names of the sample's tests begin with.
-const SAMPLE: &[&str] = &["hip::", "runtime::"];
+const SAMPLE: &[&str] = &[
+    // The runtime.
+    "bundles::",
+    "cache::",
+    "devices::",
+    "hip::",
+    "launch::",
+    "memory::",
+    "runtime::",
+    "tuning::memory::the_disk_remembers",
+    "tuning::trials::",
+    // The language.
+    "examples::",
+    "formats::",
+    "kernels::",
+    "language::arithmetic::floats",
+    "language::atomics::",
+    "language::memory::",
+    "language::messages::",
+    "language::reach::every_row",
+    "language::reach::narrow_indices",
+    "language::scattered::",
+    "random::runs::0_to_",
+    "random::runs::20_to_",
+    "random::runs::40_to_",
+    // What `zellige check` lacks: guard bytes, awkward layouts and tilings, and special values.
+    "grouped::along_k::",
+    "grouped::ragged::",
+    "grouped::routing::unused_rows",
+    "matmul::hints::stages",
+    "matmul::layouts::",
+    "matmul::tilings::bf16",
+    "moe::it_matches_torchao",
+    "mx::fp4_ties",
+    "mx::zeros_nans",
+    "scaled_matmul::formats::mx",
+];
 
 pub fn is_simulator(device: &Device) -> bool {
     device.name().starts_with("Simulated")

@@ -1,15 +1,14 @@
 //! Testing gfx950 without one: against AMD's own headers and library, and on the simulator.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::python::Tools;
 use crate::{built_executables, system, target_dir};
-
-/// The lines of `zellige check` that CI runs, beside the sample in `tests/it/simulated.rs`.
-const CHECKS: &[&str] = &["mxfp8 by mxfp4 to f32 200x"];
 
 /// The parts of ROCm that the tests compare with.
 pub struct Rocm {
@@ -78,16 +77,27 @@ impl<'a> Simulator<'a> {
         let command = command.env("ZELLIGE_TUNE", "off").env_remove("ZELLIGE_PTXAS");
         command.envs([("ZELLIGE_DEVICE", "hip:0"), ("ZELLIGE_REQUIRE_GPU", "1")])
     }
+
+    /// Runs `tests`, and meanwhile all of `zellige check`, which keeps only one core busy.
+    fn check_beside(&self, tests: Cmd<'_>) -> Result<()> {
+        let mut check = Command::from(self.command(&self.zellige).arg("check"));
+        let checking = thread::spawn(move || check.output());
+        let tested = tests.run();
+        let checked = checking.join().expect("it does not panic")?;
+        print!("{}", String::from_utf8_lossy(&checked.stdout));
+        eprint!("{}", String::from_utf8_lossy(&checked.stderr));
+        ensure!(checked.status.success(), "`zellige check` failed on the simulator");
+        Ok(tested?)
+    }
 }
 
 /// What CI has time for. `no_jit` is the program that has no compiler.
 pub fn test(sh: &Shell, no_jit: &Path) -> Result<()> {
     let simulator = Simulator::build(sh)?;
-    let Simulator { zellige, tests, .. } = &simulator;
-    simulator.command(tests).env("ZELLIGE_TEST_SAMPLE", "1").run()?;
-    for filter in CHECKS {
-        simulator.command(zellige).args(["check", filter]).run()?;
-    }
+    simulator.check_beside(simulator.command(&simulator.tests).env("ZELLIGE_TEST_SAMPLE", "1"))?;
+    let zellige = &simulator.zellige;
+    let bench = "bench gemm quantize --format mxfp8 --shape 64x64x256 --rounds 1 --python none";
+    simulator.command(zellige).args(bench.split(' ')).run()?;
     let bundle = target_dir(sh).join("no-jit.bundle");
     cmd!(sh, "bash no-jit/bundle.sh {zellige} {bundle} gfx950").run()?;
     Ok(simulator.command(no_jit).arg(bundle).run()?)
@@ -100,6 +110,5 @@ pub fn simulate(sh: &Shell, arguments: &[&str]) -> Result<()> {
     if !arguments.is_empty() {
         return Ok(simulator.command(&simulator.tests).args(arguments).run()?);
     }
-    let tested = simulator.command(&simulator.tests).arg("::gpu").run();
-    Ok(simulator.command(&simulator.zellige).arg("check").run().and(tested)?)
+    simulator.check_beside(simulator.command(&simulator.tests).arg("::gpu"))
 }

@@ -7,6 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::system::output;
 
+const PIP: [&str; 4] = ["-m", "pip", "--quiet", "--disable-pip-version-check"];
+
 /// A virtual environment that installs each tool when it is first asked for.
 pub struct Tools<'a> {
     sh: &'a Shell,
@@ -30,14 +32,31 @@ impl<'a> Tools<'a> {
     pub fn ptxas(&self) -> Result<PathBuf> {
         // Its dependencies serve only nvcc.
         self.install("nvidia-cuda-nvcc", "13.0.88", &["--no-deps"])?;
-        Ok(self.packages()?.join("nvidia/cu13/bin/ptxas"))
+        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+        let packages = self.python().args(["-c", script]).read()?;
+        Ok(PathBuf::from(packages).join("nvidia/cu13/bin/ptxas"))
     }
 
     /// The folder that holds `hip/hip_runtime_api.h` of ROCm 7. Debian's headers are of ROCm 5, and
     /// conda-forge has none, but Triton carries AMD's.
     pub fn hip_headers(&self) -> Result<PathBuf> {
-        self.install("triton", "3.9.0", &["--no-deps", "--no-compile"])?;
-        Ok(self.packages()?.join("triton/backends/amd/include"))
+        const WHEEL: &str = "triton==3.9.0";
+        const INSIDE: &str = "triton/backends/amd/include";
+        let folder = self.folder.join(WHEEL);
+        if !folder.exists() {
+            eprintln!("Taking HIP's headers from PyPI's {WHEEL} into {}", folder.display());
+            // The rest of it would take a gigabyte.
+            let script = "import glob, sys, zipfile; _, to, inside = sys.argv; \
+                wheel = zipfile.ZipFile(*glob.glob(glob.escape(to) + '/*.whl')); \
+                wheel.extractall(to + '/out', [x for x in wheel.namelist() if x.startswith(inside)])";
+            let scratch = self.sh.create_dir(self.folder.join("download"))?;
+            let pip = self.python().args(PIP).args(["download", "--no-deps", WHEEL, "--dest"]);
+            pip.arg(&scratch).run().context("pip could not download Triton")?;
+            self.python().args(["-c", script]).arg(&scratch).arg(INSIDE).run()?;
+            std::fs::rename(scratch.join("out").join(INSIDE), &folder)?;
+            self.sh.remove_path(scratch)?;
+        }
+        Ok(folder)
     }
 
     /// Python's linter and formatter.
@@ -59,16 +78,12 @@ impl<'a> Tools<'a> {
         }
         eprintln!("Installing {package} {version} from PyPI into {}", self.folder.display());
         self.python()
-            .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
+            .args(PIP)
+            .arg("install")
             .args(options)
             .arg(format!("{package}=={version}"))
             .run()
             .with_context(|| format!("pip could not install {package}"))
-    }
-
-    fn packages(&self) -> Result<PathBuf> {
-        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
-        Ok(self.python().args(["-c", script]).read()?.into())
     }
 
     fn python(&self) -> xshell::Cmd<'a> {

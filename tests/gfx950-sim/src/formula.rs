@@ -26,12 +26,13 @@ pub enum Kind {
     B32,
     F32,
     B64,
+    F64,
 }
 
 impl Kind {
     /// The dwords that it takes in one lane.
     pub const fn dwords(self) -> usize {
-        if matches!(self, Self::B64) { 2 } else { 1 }
+        if matches!(self, Self::B64 | Self::F64) { 2 } else { 1 }
     }
 }
 
@@ -65,6 +66,7 @@ values! {
     f32: F32, |bits| f32::from_bits(bits as u32), f32::to_bits;
     u64: B64, u64::from, u64::from;
     i64: B64, u64::cast_signed, i64::cast_unsigned;
+    f64: F64, f64::from_bits, f64::to_bits;
 }
 
 /// What a function of one lane returns: a value, or a tuple of them.

@@ -11,13 +11,23 @@ use crate::value::{Chunk, GARBAGE, lanes_of};
 pub(crate) struct Bytes {
     /// Both have 16 bytes to spare, so that an access of any size can move a whole `u128`.
     bits: Vec<u8>,
-    /// Zero where undefined, so that untouched pages cost nothing.
-    defined: Vec<u8>,
+    /// Set where a bit is not as defined as it was at the start, so untouched pages cost nothing.
+    changed: Vec<u8>,
+    /// The mask of the bits that were undefined at the start, in any byte.
+    was_undefined: u8,
 }
 
 impl Bytes {
     pub fn undefined(len: usize) -> Self {
-        Self { bits: vec![0; len + 16], defined: vec![0; len + 16] }
+        Self { bits: vec![0; len + 16], changed: vec![0; len + 16], was_undefined: !0 }
+    }
+
+    fn zeros(len: usize) -> Self {
+        Self { was_undefined: 0, ..Self::undefined(len) }
+    }
+
+    fn first_mask(&self) -> u128 {
+        u128::from_ne_bytes([self.was_undefined; 16])
     }
 
     pub fn len(&self) -> usize {
@@ -26,7 +36,7 @@ impl Bytes {
 
     pub fn read(&self, offset: usize, size: usize) -> Chunk {
         let get = |bytes: &[u8]| u128::from_le_bytes(bytes.as_chunks().0[0]);
-        let undefined = !get(&self.defined[offset..]);
+        let undefined = get(&self.changed[offset..]) ^ self.first_mask();
         let bits = get(&self.bits[offset..]) | undefined & u128::from_ne_bytes([GARBAGE; 16]);
         Chunk { bits, undefined }.map(|bits| bits & low_bytes(size))
     }
@@ -37,8 +47,9 @@ impl Bytes {
             let old = u128::from_le_bytes(*bytes);
             *bytes = (old ^ (old ^ new) & low_bytes(size)).to_le_bytes();
         };
+        let changed = chunk.undefined ^ self.first_mask();
         put(&mut self.bits[offset..], chunk.bits);
-        put(&mut self.defined[offset..], !chunk.undefined);
+        put(&mut self.changed[offset..], changed);
     }
 }
 
@@ -118,41 +129,51 @@ impl Memory {
 
     /// Copies from the host.
     pub fn write(&self, address: u64, source: &[u8]) -> Result<(), Error> {
-        self.on_host(address, source.len(), |bits, defined| {
+        self.on_host(address, source.len(), |bits, changed, defined| {
             bits.copy_from_slice(source);
-            defined.fill(!0);
+            changed.fill(defined);
         })
     }
 
     /// Sets `size` bytes to `byte`.
     pub fn fill(&self, address: u64, size: usize, byte: u8) -> Result<(), Error> {
-        self.on_host(address, size, |bits, defined| {
+        let whole =
+            self.find(address, size).filter(|it| it.addresses == (address..address + size as u64));
+        if let (0, Some(whole)) = (byte, whole) {
+            *lock(&whole.bytes) = Bytes::zeros(size);
+            return Ok(());
+        }
+        self.on_host(address, size, |bits, changed, defined| {
             bits.fill(byte);
-            defined.fill(!0);
+            changed.fill(defined);
         })
     }
 
     /// Copies to the host. Unwritten bytes read as `0xcd`.
     pub fn read(&self, address: u64, target: &mut [u8]) -> Result<(), Error> {
-        self.on_host(address, target.len(), |bits, defined| {
-            for ((target, bits), defined) in target.iter_mut().zip(bits).zip(defined) {
-                *target = *bits | GARBAGE & !*defined;
+        self.on_host(address, target.len(), |bits, changed, defined| {
+            for ((target, bits), changed) in target.iter_mut().zip(bits).zip(changed) {
+                *target = *bits | GARBAGE & (*changed ^ defined);
             }
         })
     }
 
     /// The address of the first of these bytes that nothing has written.
     pub fn first_unwritten(&self, address: u64, size: usize) -> Result<Option<u64>, Error> {
-        let first = self.on_host(address, size, |_, defined| defined.iter().position(|&b| b == 0));
+        let first = self.on_host(address, size, |_, changed, defined| {
+            changed.iter().position(|&b| b == !defined)
+        });
         Ok(first?.map(|offset| address + offset as u64))
     }
 
     /// Copies within the device. The copy of an unwritten byte is unwritten.
     pub fn copy(&self, target: u64, source: u64, size: usize) -> Result<(), Error> {
-        let copy = self.on_host(source, size, |bits, defined| (bits.to_vec(), defined.to_vec()))?;
-        self.on_host(target, size, |bits, defined| {
+        let copy = self.on_host(source, size, |bits, changed, defined| {
+            (bits.to_vec(), changed.to_vec(), defined)
+        })?;
+        self.on_host(target, size, |bits, changed, defined| {
             bits.copy_from_slice(&copy.0);
-            defined.copy_from_slice(&copy.1);
+            changed.iter_mut().zip(&copy.1).for_each(|(to, from)| *to = from ^ copy.2 ^ defined);
         })
     }
 
@@ -179,16 +200,17 @@ impl Memory {
         Ok(())
     }
 
+    /// Calls `visit` with some bytes, their `changed`, and what that is for a defined byte.
     fn on_host<R>(
         &self,
         address: u64,
         size: usize,
-        visit: impl FnOnce(&mut [u8], &mut [u8]) -> R,
+        visit: impl FnOnce(&mut [u8], &mut [u8], u8) -> R,
     ) -> Result<R, Error> {
         let allocation = self.find(address, size).ok_or(Error::NotAllocated { address, size })?;
         let offset = (address - allocation.addresses.start) as usize;
-        let Bytes { bits, defined } = &mut *lock(&allocation.bytes);
-        Ok(visit(&mut bits[offset..][..size], &mut defined[offset..][..size]))
+        let Bytes { bits, changed, was_undefined } = &mut *lock(&allocation.bytes);
+        Ok(visit(&mut bits[offset..][..size], &mut changed[offset..][..size], *was_undefined))
     }
 
     fn find(&self, address: u64, size: usize) -> Option<Arc<Allocation>> {

@@ -6,7 +6,7 @@ use std::array;
 use anyhow::{Context, Result, ensure};
 use zellige::prelude::*;
 use zellige::{Error, TensorError};
-use zellige_kernels::{Rounding, matmul_with, quantize_pinned};
+use zellige_kernels::{Rounding, matmul, matmul_with, quantize_pinned};
 
 use super::memory::{scaled, scaled_value};
 use super::{coordinates, expect, noise, poisoned, tabulate};
@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(every_rank_takes_any_strides);
     suite.on_each_device(views_permute_on_the_host_and_in_kernels);
     suite.on_each_device(narrow_indices_reach_past_two_gibibytes);
+    suite.on_each_device(every_row_of_an_output_over_two_gibibytes_is_stored);
     suite.on_each_device(any_axis_of_a_grid_may_pass_65535);
     suite.on_each_device(the_library_may_take_over_65535_steps);
     suite.on_each_device(a_loop_sees_the_stores_of_an_earlier_one);
@@ -118,6 +119,39 @@ fn narrow_indices_reach_past_two_gibibytes(device: &Device) -> Result<()> {
         expect(&rows.at(row), |[j]| (40 * (count - 1 - row) + j % 32 + j / 32) as f32)?;
     }
     Ok(())
+}
+
+/// AMD's buffer instructions have 32-bit offsets, and drop what is out of their range. To touch few
+/// pages, only the last columns of 40001 by 32768 are written.
+fn every_row_of_an_output_over_two_gibibytes_is_stored(device: &Device) -> Result<()> {
+    const ROWS: usize = 40001;
+    const PITCH: usize = 32768;
+    const WIDTH: usize = 24;
+    #[kernel]
+    fn transfer(from: &Tensor<bf16, 2>, to: &mut Tensor<bf16, 2>) {
+        for at in grid(to.dims(), [128, 32]) {
+            to.store(at, from.load(at, [128, 32]));
+        }
+    }
+
+    let whole = device.zeros::<bf16, 1>([ROWS * PITCH])?;
+    let mut c = whole.into_strided(PITCH - WIDTH, [ROWS, WIDTH], [PITCH, 1])?;
+    let value = |[i, j]: [usize; 2]| ((1 + i % 7) * (1 + j)) as f32;
+    let a = tabulate::<bf16, 2>(device, [ROWS, 8], |[i, _]| value([i, 0]) / 8.0)?;
+    matmul(&a, &tabulate::<bf16, 2>(device, [WIDTH, 8], |[j, _]| value([0, j]))?, &mut c)?;
+    let mut dense = poisoned(device, [ROWS, WIDTH])?;
+    transfer(&c, &mut dense)?;
+    expect(&dense, value)?;
+    expect(&c.at(ROWS - 1), |[j]| value([ROWS - 1, j]))?;
+
+    // Here one tile spans all of it.
+    let (shape, step) = ([101, WIDTH], 400);
+    let mut sparse = c.into_strided(0, shape, [step * PITCH, 1])?;
+    transfer(&tabulate(device, shape, noise)?, &mut sparse)?;
+    (0..shape[0]).try_for_each(|i| expect(&sparse.at(i), |[j]| noise([i, j])))?;
+    let mut dense = poisoned(device, shape)?;
+    transfer(&sparse, &mut dense)?;
+    expect(&dense, noise)
 }
 
 fn any_axis_of_a_grid_may_pass_65535(device: &Device) -> Result<()> {

@@ -47,6 +47,7 @@ pub fn formula<const N: usize>(name: &str) -> Option<Formula<N>> {
         "i64" => of::<i64, N>(holds),
         "u64" => of::<u64, N>(holds),
         "f32" => of::<f32, N>(holds),
+        "f64" => of::<f64, N>(holds),
         _ => return None,
     })
 }

@@ -22,6 +22,8 @@ pub fn formula(opcode: &str) -> Option<Formula<LANES>> {
 fn plain(name: &str) -> Option<Formula<LANES>> {
     let named = |format: &str| Format::named(format);
     Some(match name.split('_').collect::<Vec<_>>()[..] {
+        ["f64", "f32"] => op(|a: f32| f64::from(a)),
+        ["f32", "f64"] => op(|a: f64| a as f32),
         ["f32", "i32"] => op(|a: i32| a as f32),
         ["f32", "u32"] => op(|a: u32| a as f32),
         ["i32", "f32"] => op(|a: f32| a as i32),

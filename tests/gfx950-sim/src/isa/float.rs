@@ -1,4 +1,4 @@
-//! The vector ALU's arithmetic on `f32` and `f16`.
+//! The vector ALU's arithmetic on `f32` and `f16`, and a little on `f64`.
 
 use std::f32::consts::TAU;
 use std::num::FpCategory;
@@ -13,6 +13,7 @@ const QUIET: u32 = 1 << 22;
 /// The formula of `opcode`, which comes without its `v_`.
 pub fn formula(opcode: &str) -> Option<Formula<LANES>> {
     match opcode.rsplit_once('_')? {
+        ("add", "f64") => Some(op(|a: f64, b: f64| a + b)),
         (name, "f32") => single(name),
         ("dot2_f32" | "dot2c_f32", "f16") => Some(dot(F16)),
         ("dot2_f32" | "dot2c_f32", "bf16") => Some(dot(BF16)),

@@ -29,9 +29,11 @@ impl Place {
             }
             (Operand::Vector(first), _) => [Self::Vector(first), Self::Vector(first + 1)],
             (Operand::Scalar(first), _) => [Self::Scalar(first), Self::Scalar(first + 1)],
+            // A literal, unlike an inline constant, is the high half of a double.
+            (Operand::Integer(value @ (..-16 | 65..)), Kind::F64) => constant((value as u64) << 32),
             (Operand::Integer(value), _) => constant(value as u64),
             (Operand::Float(value), Kind::F16) => constant(F16.encode(value).into()),
-            (Operand::Float(value), Kind::B64) => constant(f64::from(value).to_bits()),
+            (Operand::Float(value), Kind::B64 | Kind::F64) => constant(f64::from(value).to_bits()),
             (Operand::Float(value), _) => constant(value.to_bits().into()),
         };
         Ok(places.into_iter().take(kind.dwords()))
@@ -138,13 +140,17 @@ impl Source {
         let sign = match kind {
             _ if !is_negated && !is_absolute => 0,
             Kind::F16 => 1 << 15,
-            Kind::F32 | Kind::B32 => 1 << 31,
+            Kind::F32 | Kind::B32 | Kind::F64 => 1 << 31,
             _ => return Err(unknown("a sign on an operand that is no float")),
         };
         let (abs, neg) = (sign * u32::from(is_absolute), sign * u32::from(is_negated));
         let dwords = if kind == Kind::Bool { 2 } else { kind.dwords() };
         let places = Place::dwords(syntax.parse(word, dwords)?, kind)?;
-        Ok(places.map(|place| Self { place, field: Field::DWORD, is_signed, abs, neg }).collect())
+        let source = |(dword, place)| {
+            let [abs, neg] = if dword + 1 == kind.dwords() { [abs, neg] } else { [0; 2] };
+            Self { place, field: Field::DWORD, is_signed, abs, neg }
+        };
+        Ok(places.enumerate().map(source).collect())
     }
 
     /// The value in each lane. It is a register, or else `spare`.
