@@ -35,6 +35,8 @@ const SAMPLE: &[&str] = &[
     "random::runs::20_to_",
     "random::runs::40_to_",
     // What `zellige check` lacks: guard bytes, awkward layouts and tilings, and special values.
+    "attention::queries_before_the_first_key",
+    "attention::unused_slots",
     "grouped::along_k::",
     "grouped::ragged::",
     "grouped::routing::unused_rows",
@@ -49,6 +51,11 @@ const SAMPLE: &[&str] = &[
 
 pub fn is_simulator(device: &Device) -> bool {
     device.name().starts_with("Simulated")
+}
+
+/// Whether `device` is fast enough for the sizes of real models.
+pub fn is_real_gpu(device: &Device) -> bool {
+    device.target().is_some() && !is_simulator(device)
 }
 
 /// Keeps only the sample, if `ZELLIGE_TEST_SAMPLE` is set.

@@ -100,7 +100,8 @@ pub fn test(sh: &Shell, no_jit: &Path) -> Result<()> {
     simulator.command(zellige).args(bench.split(' ')).run()?;
     let bundle = target_dir(sh).join("no-jit.bundle");
     cmd!(sh, "bash no-jit/bundle.sh {zellige} {bundle} gfx950").run()?;
-    Ok(simulator.command(no_jit).arg(bundle).run()?)
+    // The bundle has the tilings that the library chooses for a whole MI355X.
+    Ok(simulator.command(no_jit).env("STAND_IN_UNITS", "256").arg(bundle).run()?)
 }
 
 /// Everything, or else the tests that `arguments` select.

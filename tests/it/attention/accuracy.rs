@@ -10,6 +10,7 @@ use super::{CAUSAL, watched};
 use crate::Suite;
 use crate::data::GPT2_ATTENTION;
 use crate::examples::common::{self, transformer};
+use crate::simulated::is_real_gpu;
 
 pub fn register(suite: &mut Suite) {
     suite.on_each_device(each_variant_holds_up_on_gpt2);
@@ -39,9 +40,9 @@ fn each_variant_holds_up_on_gpt2(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// A GPU takes aiter's shape. The CPU device, and a GPU on an older target's code, take less.
+/// A GPU takes aiter's shape. The CPU device, the simulator and an older target's code take less.
 fn cosines_match_those_that_aiter_publishes(device: &Device) -> Result<()> {
-    let is_full = device.target().is_some() && *device == Device::auto()?;
+    let is_full = is_real_gpu(device) && *device == Device::auto()?;
     let [queries, keys] = if is_full { [75600; 2] } else { [128, 2048] };
     let device = &watched(device);
     let [q, k, v] = transformer::inputs(device, [1, queries, 5, 128], [keys, 5])?;

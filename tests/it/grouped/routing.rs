@@ -97,11 +97,12 @@ fn nothing_to_multiply_gives_zeros(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// 64 experts of 14336 by 4096, with every token on the last. The CPU device takes only a corner of
-/// each, so that it touches few of the pages between them.
+/// 64 experts of 14336 by 4096, with every token on the last. The CPU device and the simulator take
+/// only a corner of each, and so touch few of the pages between them.
 fn experts_may_start_beyond_2_to_the_31(device: &Device) -> Result<()> {
     const EXPERT: [usize; 2] = [14336, 4096];
-    let ([n, k], tokens) = (if device.target().is_some() { EXPERT } else { [16, 64] }, 130);
+    let ([n, k], tokens) =
+        (if crate::simulated::is_real_gpu(device) { EXPERT } else { [16, 64] }, 130);
     let strides = [EXPERT[0] * EXPERT[1], EXPERT[1], 1];
     let mut b = device.zeros::<e4m3, 1>([64 * strides[0]])?.into_strided(0, [64, n, k], strides)?;
     b.at_mut(63).fill_bytes(e4m3::from_f32(2.0).to_raw() as u8)?;

@@ -44,8 +44,7 @@ fn add(x: &Vector, y: &mut Vector) -> zellige::Result<()> {
 
 /// A length at which a real GPU falls behind the host, so that a missing wait would show.
 fn length(device: &Device) -> usize {
-    let is_real = !mock::is_active() && !simulated::is_simulator(device);
-    if device.target().is_some() && is_real { 1 << 24 } else { 1 << 12 }
+    if simulated::is_real_gpu(device) && !mock::is_active() { 1 << 24 } else { 1 << 12 }
 }
 
 fn filled(device: &Device, value: i32) -> zellige::Result<Vector> {
