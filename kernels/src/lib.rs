@@ -56,3 +56,7 @@ struct FormatsManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/moe.md")]
 struct MoeManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/attention.md")]
+struct AttentionManual;

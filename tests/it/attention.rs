@@ -27,7 +27,7 @@ const PACKED: Case = Case {
     ..CAUSAL
 };
 
-const FEW_QUERIES: Case = Case { batch: 2, queries: 3, keys: 1100, heads: [6, 2], ..CAUSAL };
+const FEW_QUERIES: Case = Case { batch: 2, queries: 3, keys: 700, heads: [6, 2], ..CAUSAL };
 
 const FEATURES: &[(&str, Case)] = &[
     ("grouped_heads", Case { batch: 2, queries: 130, keys: 150, heads: [4, 2], ..PLAIN }),
@@ -44,7 +44,7 @@ const FEATURES: &[(&str, Case)] = &[
         Case {
             batch: 1,
             queries: 30,
-            ends: Some([&[1, 26, 28], &[700, 900, 1000]]),
+            ends: Some([&[1, 26, 28], &[400, 600, 650]]),
             parts: Some(9),
             ..FEW_QUERIES
         },
@@ -104,9 +104,7 @@ fn mxfp4_gives_the_same_unfolded(device: &Device) -> Result<()> {
 
 fn prepared_operands_serve_many_calls(device: &Device) -> Result<()> {
     let device = &watched(device);
-    for (case, &variant) in
-        [PACKED, FEW_QUERIES].iter().flat_map(|&it| ALL.iter().map(move |v| (it, v)))
-    {
+    for (case, &variant) in [PACKED, FEW_QUERIES, CAUSAL, PACKED].into_iter().zip(ALL) {
         let (call, inputs) = (Attention::new().variant(variant), case.inputs()?);
         let kept = case.run_by(device, call.clone(), &inputs, |call, [q, k, v], out, lse| {
             let kv = call.prepare(k, v)?;

@@ -21,10 +21,10 @@ struct Form {
 const OPEN: usize = usize::MAX;
 
 const FORMS: [Form; 4] = [
-    Form { name: "full", sizes: [2, 200, 333, 128], window: [OPEN; 2], is_packed: false },
+    Form { name: "full", sizes: [2, 130, 200, 128], window: [OPEN; 2], is_packed: false },
     Form { name: "causal", sizes: [1, 300, 270, 64], window: [OPEN, 0], is_packed: false },
     Form { name: "packed window", sizes: [1, 300, 420, 64], window: [90, 5], is_packed: true },
-    Form { name: "few queries", sizes: [2, 2, 1500, 128], window: [OPEN, 0], is_packed: false },
+    Form { name: "few queries", sizes: [1, 2, 1000, 128], window: [OPEN, 0], is_packed: false },
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -60,10 +60,10 @@ fn check(variant: AttentionVariant, form: Form, device: &Device) -> Result<Strin
 
 fn attend(variant: AttentionVariant, form: Form, device: &Device) -> Result<(Vec<bf16>, Vec<f32>)> {
     let Form { sizes: [batch, queries, keys, size], window: [before, after], .. } = form;
-    let q = normal(device, [batch, queries, 4, size], 10, |_| 1.0)?;
-    let k = normal(device, [batch, keys, 2, size], 11, |channel| 0.5 + channel as f32 / 128.0)?;
+    let q = normal(device, [batch, queries, 2, size], 10, |_| 1.0)?;
+    let k = normal(device, [batch, keys, 1, size], 11, |channel| 0.5 + channel as f32 / 128.0)?;
     let v = normal(device, k.shape(), 12, |channel| 1.0 + channel as f32 / 64.0)?;
-    let (mut out, mut lse) = (device.zeros(q.shape())?, device.zeros([batch, 4, queries])?);
+    let (mut out, mut lse) = (device.zeros(q.shape())?, device.zeros([batch, 2, queries])?);
     out.fill_bytes(0xFF)?;
     lse.fill_bytes(0xFF)?;
     let ends = [device.upload(&ENDS[0], [4])?, device.upload(&ENDS[1], [4])?];

@@ -208,7 +208,7 @@ fn grouped_products_by_format_and_by_routing() {
     };
     all_ok(0, &["torch bf16", "fp8-block", "mxfp8", "mxfp4", "fp8-row", "bf16"]);
     all_ok(1, &["copy", "3 uneven groups", "256 uneven groups"]);
-    all_ok(2, &["torch", "zellige"]);
+    all_ok(2, &["torch copy", "zellige copy"]);
     all_ok(4, &["3 even groups", "256 experts", "90% on one expert"]);
 
     let number = |row: usize, entry: usize, key| json["rows"][row]["entries"][entry][key].clone();
@@ -269,11 +269,28 @@ fn a_step_lists_its_kernels_under_their_passes() {
 }
 
 #[test]
+fn attention_reports_speed_and_accuracy() {
+    let arguments = "attention --shape 9x20x1 --variant int8-fp8 --tile 128x64,warps=4";
+    let (run, json) = bench(&Folder::new(), arguments, "");
+    run.succeeds().prints("MAE ").prints("attention one query 1x2x1x20x128");
+    let ours =
+        ["int8-fp8", "int8-fp8 alone", "int8-fp8 alone, 128x64,warps=4"].map(|it| [it, "ok"]);
+    assert_eq!(statuses(&json, 0), [&[["cuDNN bf16", "unavailable"]], &ours[..]].concat());
+    let entry = &json["rows"][0]["entries"][1];
+    let flops = entry["seconds"].as_f64().unwrap() * 1e12;
+    assert_close(&entry["tflops"], (4 * 2 * 9 * 20 * 128) as f64 / flops);
+    assert!((0.998..1.0).contains(&entry["accuracy"]["cosine"].as_f64().unwrap()), "{entry}");
+    assert_eq!(statuses(&json, 3), [["plain", "ok"], ["soft cap", "ok"], ["ALiBi", "ok"]]);
+    assert_eq!(json["rows"][3]["entries"][1]["baseline"], "plain");
+}
+
+#[test]
 fn wrong_calls() {
     let folder = Folder::new();
-    folder
-        .run("bench sprint")
-        .exits(2, "gemm, mx, skinny, quantize, fusion, examples, grouped, moe, latency, tilings");
+    folder.run("bench sprint").exits(
+        2,
+        "gemm, mx, skinny, quantize, fusion, examples, grouped, moe, attention, latency, tilings",
+    );
     folder.run("bench gemm --tile 8x32").exits(2, "--tile needs");
     folder.run("bench quantize --tile warps=4").exits(2, "a tile first");
     folder.run("bench --format-b mxfp4").exits(2, "--format <F>");

@@ -1,5 +1,6 @@
 //! The `zellige` command, run as a user runs it, on the CPU device.
 
+mod attention;
 mod bench;
 mod bundle;
 mod cache;
@@ -26,6 +27,7 @@ fn check_prints_a_line_for_each_kernel() {
     for case in ["quantize f32 to fp8-1x128", "dequantize nvfp4", "matmul mxfp8 by mxfp4 to f32"] {
         checked.prints(&format!("ok      {case}"));
     }
+    checked.prints("ok      attention mxfp4-fp8, packed window");
     checked.prints("checks passed on cpu").remarks("its own reference");
     Folder::new().run("check dequantize").succeeds().prints("all 8 checks");
     Folder::new().run("check abacus").exits(2, "no check has `abacus`");

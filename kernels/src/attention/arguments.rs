@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use zellige::prelude::*;
 use zellige::{Result, TensorError};
 
+use super::sequences::LONGEST;
+
 /// Within these, no product of scales leaves the range of `f32`.
 const SCALES: RangeInclusive<f32> = 1e-6..=1e6;
 
@@ -16,6 +18,11 @@ pub(super) fn depth(size: usize) -> usize {
 fn expect(holds: bool, argument: &'static str, shape: &[usize], rule: &'static str) -> Result<()> {
     let shape = shape.to_vec();
     if holds { Ok(()) } else { Err(TensorError::Misshapen { argument, shape, rule }.into()) }
+}
+
+fn expect_moderate(argument: &'static str, shape: [usize; 4]) -> Result<()> {
+    let is_moderate = shape.iter().all(|&extent| extent <= LONGEST);
+    expect(is_moderate, argument, &shape, "attention takes axes of at most 2^29")
 }
 
 fn expect_shape(argument: &'static str, found: &[usize], expected: &[usize]) -> Result<()> {
@@ -36,6 +43,7 @@ pub(super) fn check_kv(
     }
     let shape @ [entries, _, heads, size] = k.shape();
     expect_shape("v", &v.shape(), &shape)?;
+    expect_moderate("k", shape)?;
     expect(heads > 0, "k", &shape, "attention needs at least one head, on axis 2")?;
     expect((1..=256).contains(&size), "k", &shape, "a head's size must be from 1 to 256")?;
     let rule = "a quantized variant takes head sizes up to 128; use bf16";
@@ -72,6 +80,7 @@ impl Call<'_> {
 
         let (found @ [entries, queries, heads, size], [_, keys, key_heads, _]) = (q.shape(), shape);
         expect_shape("k", &shape, &[entries, keys, key_heads, size])?;
+        expect_moderate("q", found)?;
         let rule = "its heads, on axis 2, must be a multiple of those of `k`";
         expect(heads.is_multiple_of(key_heads), "q", &found, rule)?;
         expect_shape("out", &out.shape(), &found)?;

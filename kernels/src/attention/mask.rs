@@ -1,4 +1,6 @@
 //! Which keys a query sees. The last query's own key is the last key, and the others follow suit.
+//!
+//! What the loop reads of this has 32 bits, since registers are scarce there.
 
 use std::ops::Range;
 
@@ -6,66 +8,75 @@ use zellige::prelude::*;
 
 use super::rows::{Rows, ScorePlace};
 use super::schedule::Step;
-use super::sequences::bounded;
 
 /// How many keys a query sees before and after its own, if not all. A causal mask has 0 after.
 #[derive(Arg, Clone, Copy)]
 pub(super) struct Mask {
-    pub before: Option<Index>,
-    pub after: Option<Index>,
+    pub before: Option<Val<i32>>,
+    pub after: Option<Val<i32>>,
 }
 
 /// What the rows of one step see.
 #[derive(Clone, Copy)]
 pub(super) struct Sight {
     rows: Rows,
-    keys: Index,
-    /// Added to a query, its first key.
-    start: Option<Index>,
-    /// Added to a query, the key after its last.
-    end: Option<Index>,
+    keys: Val<i32>,
+    /// The own key of the first row's query.
+    own: Val<i32>,
+    /// How many queries after that one the last row's is.
+    height: Val<i32>,
+    /// The first key of the first row, which may be negative.
+    start: Option<Val<i32>>,
+    /// The key after its last, which may lie past the keys.
+    end: Option<Val<i32>>,
 }
 
 impl Mask {
-    pub fn sight(self, step: Step) -> Sight {
-        let (rows, keys) = (step.rows, step.keys.length);
-        let surplus = keys - rows.sequence.length;
-        let start = self.before.map(|before| surplus - bounded(before));
-        Sight { rows, keys, start, end: self.after.map(|after| surplus + bounded(after) + 1) }
+    pub fn sight(self, Step { rows, keys, .. }: Step) -> Sight {
+        let [first, last] = rows.first_and_last();
+        let own = (first + keys.length - rows.sequence.length).cast::<i32>();
+        Sight {
+            rows,
+            keys: keys.length.cast(),
+            own,
+            height: (last - first).cast(),
+            start: self.before.map(|before| own - before),
+            end: self.after.map(|after| own + after + 1),
+        }
     }
 }
 
 impl Sight {
     /// The keys that any row sees.
     pub fn keys(self) -> Range<Index> {
-        let [first, last] = self.rows.first_and_last();
-        let start = self.start.map_or(Index::new(0), |start| (first + start).max(0));
-        start..self.end.map_or(self.keys, |end| (last + end).max(0).min(self.keys))
+        let start = self.start.unwrap_or(Val::new(0));
+        let end = self.end.map_or(self.keys, |end| (end + self.height).min(self.keys));
+        start.max(0).cast()..end.max(0).cast()
     }
 
     /// Whether any row misses any of the `n` keys from `key` on.
     #[traced]
     pub fn cuts(self, key: Index, n: usize) -> Val<bool> {
-        let [first, last] = self.rows.first_and_last();
-        let cuts_end = key + n > self.end.map_or(self.keys, |end| (first + end).min(self.keys));
-        self.start.map_or(cuts_end, |start| cuts_end | (key < last + start))
+        let key = key.cast::<i32>();
+        let cuts_end = key > self.end.map_or(self.keys, |end| end.min(self.keys)) - n as i32;
+        self.start.map_or(cuts_end, |start| cuts_end | (key < start + self.height))
     }
 
     /// Which of the `n` keys from `key` on each row sees.
     #[traced]
     pub fn sees(self, key: Index, n: usize) -> Tile<bool, 2> {
-        // Each row's bounds are brought into the tile, so that the columns compare in 32 bits.
-        let column = |offset: Index| (self.rows.queries() + (offset - key)).max(0).min(n);
-        let (columns, width) = (iota([1, n], 1), (self.keys - key).max(0).min(n));
+        let (key, columns) = (key.cast::<i32>(), iota([1, n], 1).cast::<i32>());
+        let of_each_row = |edge: Val<i32>| self.rows.offsets() + (edge - key);
+        // With edges that cannot be negative, the compiler holds no column's index in a register.
         let is_early_enough = match self.end {
-            Some(end) => columns < column(end).min(width),
-            None => columns < width,
+            Some(end) => columns < of_each_row(end).min(self.keys - key).max(0),
+            None => columns < (self.keys - key).max(0),
         };
-        self.start.map_or(is_early_enough, |start| is_early_enough & (columns >= column(start)))
+        let is_late_enough = self.start.map(|start| columns >= of_each_row(start).max(0));
+        is_late_enough.map_or(is_early_enough, |it| it & is_early_enough)
     }
 
     pub fn place(self, first_key: Index, columns: usize) -> ScorePlace {
-        let surplus = self.keys - self.rows.sequence.length;
-        ScorePlace { rows: self.rows, surplus, first_key, columns }
+        ScorePlace { rows: self.rows, own: self.own, first_key, columns }
     }
 }

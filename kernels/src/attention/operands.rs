@@ -1,5 +1,6 @@
 //! Q, K and V as the loop sees them, in bf16 or prepared.
 
+use zellige::Target;
 use zellige::prelude::*;
 
 use super::rows::Rows;
@@ -184,12 +185,22 @@ pub(super) struct KeyOrder {
 }
 
 impl KeyOrder {
-    /// 0, 1, 8, 9, 2, 3, 10, 11 and so on, for each 16.
-    pub const NVIDIA: Self = Self { runs: 2, lanes: 4, run: 2 };
+    /// The order that suits `target`.
+    pub fn of(target: Target) -> Self {
+        match target {
+            // One multiplies in 16 bits, and the other leaves each lane the run that it needs.
+            Target::Sm80 | Target::Gfx950 => Self { runs: 1, lanes: 1, run: 1 },
+            // 0, 1, 8, 9, 2, 3, 10, 11 and so on, for each 16.
+            _ => Self { runs: 2, lanes: 4, run: 2 },
+        }
+    }
 
     /// `tile`, with its columns in this order.
     pub fn arrange<T: Element>(self, tile: Tile<T, 2>) -> Tile<T, 2> {
         let (Self { runs, lanes, run }, [rows, keys]) = (self, tile.shape());
+        if runs == 1 {
+            return tile;
+        }
         let digits = tile.reshape([rows, keys / (runs * lanes * run), runs, lanes, run]);
         digits.permute([0, 1, 3, 2, 4]).reshape([rows, keys])
     }

@@ -290,6 +290,7 @@ impl<'a> Attention<'a> {
         let uncoded = ready.coded.filter(|_| pinned.queries.is_none());
         let coded = uncoded.map(|kv| kv.queries(q, &schedule.queries, stack)).transpose()?;
         let queries = pinned.queries.or(coded.as_ref());
+        let [before, after] = [before, after].map(|side| side.map(|it| Val::new(it as i32)));
         let device = q.device()?;
         let mut parts = (count > 1).then(|| Parts::new(&device, q.shape(), count)).transpose()?;
         let whole =
@@ -298,7 +299,7 @@ impl<'a> Attention<'a> {
             queries: queries.map_or(Queries::Floats(q.view()), PreparedQueries::view),
             kv: ready.kv,
             scale: self.scale_for(q).into(),
-            mask: Mask { before: before.map(Index::from), after: after.map(Index::from) },
+            mask: Mask { before, after },
             schedule,
             outputs: parts.as_mut().map_or(whole, Parts::outputs),
         })?;
@@ -324,6 +325,7 @@ impl<'a> Ready<'a> {
         let packed = self.ends.map(|ends| ends.size(0).max(1));
         let [queries, keys] = [queries, keys].map(|tokens| tokens.div_ceil(packed.unwrap_or(1)));
         let (gpu, sequences) = (gpu_of(&q.device()?), packed.unwrap_or(entries));
-        Ok(Problem { gpu, sequences, queries, keys, heads, key_heads, depth: depth(size) })
+        let (depth, is_coded) = (depth(size), self.coded.is_some());
+        Ok(Problem { gpu, sequences, queries, keys, heads, key_heads, depth, is_coded })
     }
 }

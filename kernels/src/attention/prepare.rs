@@ -9,6 +9,7 @@ use zellige::{FormatInfo, Result};
 use super::coding::{Coding, rotate};
 use super::operands::{KeyOrder, Kv, Queries};
 use super::rows::Rows;
+use super::schedule::gpu_of;
 use super::sequences::{BLOCK, Batch, blocks, bounded};
 use super::survey::{self, Statistic};
 use crate::dequantize;
@@ -111,7 +112,7 @@ impl CodedKv {
             keys: memory.any(&device, coding.format(), [entries, heads, blocks * BLOCK, depth])?,
             key_scales: memory.of(&device, [entries, heads, blocks])?,
             values: memory.of(&device, [entries, heads, blocks * depth, BLOCK])?,
-            order: KeyOrder::NVIDIA,
+            order: KeyOrder::of(gpu_of(&device).target),
             statistics: memory.of(&device, survey::shape(sequences, heads, depth))?,
         };
         survey::survey([k, v], &batch, &mut kv.statistics)?;

@@ -27,17 +27,17 @@ impl Rows {
     }
 
     /// How far each row's query is from the first row's, as a column.
-    fn offsets(self) -> Tile<i64, 2> {
-        let rows = iota([self.count, 1], 0);
+    pub fn offsets(self) -> Tile<i32, 2> {
+        let rows = iota([self.count, 1], 0).cast::<i32>();
         match self.stack {
             1 => rows,
-            stack => (rows + (self.first % stack).min(stack)) / stack,
+            stack => (rows + (self.first % stack).cast::<i32>()) / stack as i32,
         }
     }
 
     /// The query of each row, as a column.
     pub fn queries(self) -> Tile<i64, 2> {
-        self.first / self.stack + self.offsets()
+        self.first / self.stack + self.offsets().cast::<i64>()
     }
 
     /// The head of each row, as a column.
@@ -73,8 +73,8 @@ impl Rows {
 #[derive(Clone, Copy)]
 pub struct ScorePlace {
     pub(super) rows: Rows,
-    /// How many more keys than queries the sequence has.
-    pub(super) surplus: Index,
+    /// The own key of the first row's query.
+    pub(super) own: Val<i32>,
     pub(super) first_key: Index,
     pub(super) columns: usize,
 }
@@ -103,8 +103,7 @@ impl ScorePlace {
     /// How far each key lies after its query's own: 0 for the last key that a causal mask leaves,
     /// and negative before it.
     pub fn distances(&self) -> Tile<f32, 2> {
-        let corner = self.first_key - self.surplus - self.rows.first / self.rows.stack;
-        let float = |small: Tile<i64, 2>| small.cast::<i32>().cast::<f32>();
-        float(iota([1, self.columns], 1)) + (corner.cast::<f32>() - float(self.rows.offsets()))
+        let first_column = self.first_key.cast::<i32>() - self.own - self.rows.offsets();
+        iota([1, self.columns], 1).cast::<i32>().cast::<f32>() + first_column.cast::<f32>()
     }
 }

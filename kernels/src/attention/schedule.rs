@@ -14,6 +14,9 @@ const FEW_ROWS: usize = 64;
 /// The rows of a tile that each warp takes.
 const WARP_ROWS: usize = 16;
 
+/// The most heads in a stack.
+const MAX_STACK: usize = 1024;
+
 /// The most parts into which the keys are split.
 pub(super) const MAX_PARTS: usize = 128;
 
@@ -30,6 +33,7 @@ pub(super) struct Problem {
     pub heads: usize,
     pub key_heads: usize,
     pub depth: usize,
+    pub is_coded: bool,
 }
 
 /// The CPU device works as an H100 would.
@@ -40,16 +44,21 @@ pub(super) fn gpu_of(device: &Device) -> Gpu {
 impl Problem {
     /// The heads whose queries share a tile.
     pub fn stack(&self) -> usize {
-        if self.queries <= FEW_ROWS { (self.heads / self.key_heads).max(1) } else { 1 }
+        let group = self.heads / self.key_heads;
+        if self.queries <= FEW_ROWS && (1..=MAX_STACK).contains(&group) { group } else { 1 }
     }
 
     /// The rows and the keys of a tile of scores.
     pub fn tile(&self) -> [usize; 2] {
-        let is_hopper = self.gpu.target == Target::Sm90a;
-        let has_many_rows = is_hopper && self.queries * self.stack() > FEW_ROWS;
-        // The others have as little as 99 KiB, and must hold the operands in registers too.
-        let keys = if is_hopper { BLOCK } else { BLOCK / 2 };
-        [FEW_ROWS << usize::from(has_many_rows), keys >> usize::from(self.depth > 128)]
+        let [rows, keys] = match self.gpu.target {
+            Target::Sm90a => [2 * FEW_ROWS, BLOCK],
+            // Its instruction for 8-bit floats takes 128 keys at once.
+            Target::Gfx950 => [2 * FEW_ROWS, if self.is_coded { BLOCK } else { BLOCK / 2 }],
+            // These have as little as 99 KiB, and must hold the operands in registers too.
+            _ => [FEW_ROWS, BLOCK / 2],
+        };
+        let rows = if self.queries * self.stack() > FEW_ROWS { rows } else { FEW_ROWS };
+        [rows, if self.depth > 128 { keys / 2 } else { keys }]
     }
 
     /// The `pinned` hints, and the library's own where those are silent.

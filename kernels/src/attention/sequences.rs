@@ -6,8 +6,8 @@ use zellige::prelude::*;
 /// The keys under one scale. Prepared sequences start on a multiple of this, and are padded to one.
 pub(super) const BLOCK: usize = 128;
 
-/// No axis is longer.
-pub(super) const LONGEST: usize = 1 << 40;
+/// No axis may be longer, so that a few positions add up in 32 bits.
+pub(super) const LONGEST: usize = 1 << 29;
 
 /// `count`, in a way that tells the compiler of its range, as `clamp` does not.
 pub(super) fn bounded(count: Index) -> Index {

@@ -43,9 +43,9 @@ fn each_variant_holds_up_on_gpt2(device: &Device) -> Result<()> {
 /// A GPU takes aiter's shape. The CPU device, the simulator and an older target's code take less.
 fn cosines_match_those_that_aiter_publishes(device: &Device) -> Result<()> {
     let is_full = is_real_gpu(device) && *device == Device::auto()?;
-    let [queries, keys] = if is_full { [75600; 2] } else { [128, 2048] };
+    let [heads, queries, keys] = if is_full { [5, 75600, 75600] } else { [2, 128, 768] };
     let device = &watched(device);
-    let [q, k, v] = transformer::inputs(device, [1, queries, 5, 128], [keys, 5])?;
+    let [q, k, v] = transformer::inputs(device, [1, queries, heads, 128], [keys, heads])?;
     // On fewer keys, a query's own would stand out more than it does in that shape.
     let skipped = if is_full { 0 } else { queries };
     let (k, v) = (k.slice(1, skipped..), v.slice(1, skipped..));

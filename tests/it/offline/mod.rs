@@ -1,6 +1,7 @@
 //! The GPU back end, without a GPU. These tests need the checkout, and the `ptxas` that
 //! `cargo xtask test` installs and names in `ZELLIGE_PTXAS`.
 
+mod attention;
 mod decisions;
 mod examples;
 mod library;
@@ -20,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     examples::register(suite);
     decisions::register(suite);
     library::register(suite);
+    attention::register(suite);
     ptxas::register(suite);
     snapshots::register(suite);
 }

@@ -38,6 +38,11 @@ impl Notes {
         !self.0.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
     }
 
+    /// The local memory that spilled registers take in each thread.
+    pub fn stack_bytes(&self) -> Option<usize> {
+        self.0.split_once(" bytes stack frame")?.0.rsplit(' ').next()?.parse().ok()
+    }
+
     pub fn expect_pipelined(&self, plan: &Plan) -> Result<()> {
         ensure!(!self.serialises_wgmma(), "wgmma is serialised:\n{}\n{plan}", self.0);
         ensure!(!self.ignores_setmaxnreg(), "setmaxnreg is ignored:\n{}\n{plan}", self.0);
