@@ -58,6 +58,7 @@ impl QueryTile {
 }
 
 #[derive(Arg, Clone)]
+#[expect(clippy::large_enum_variant, reason = "a call has one, on its stack")]
 pub(super) enum Kv<'a> {
     Floats {
         k: View<'a, bf16, 4>,
@@ -80,6 +81,7 @@ pub(super) enum Keys<'a> {
 }
 
 /// The values of one head of one sequence.
+#[expect(clippy::large_enum_variant, reason = "it lives only while a kernel is traced")]
 pub(super) enum Values<'a> {
     Floats(View<'a, bf16, 2>),
     Coded {
