@@ -86,7 +86,7 @@ impl<const R: usize> RowProduct<'_, R> {
         let t = self.options.pinned.tiling.unwrap_or(problem.tiling_for_row_groups(usual));
         let pads =
             !Self::IS_MASKED && a.format() == scales::FORMAT && problem.is_worth_padding_scales(t);
-        let mut hints = problem.hints_for_row_groups(t, pads || self.padded_scales.is_some());
+        let mut hints = problem.hints_for_row_groups(t);
         // Blocks that stay drift apart, and then the runs of a group each read its weights from
         // device memory. Slabs may be mostly empty, and would waste too many new blocks.
         hints.persistent = (problem.streams_weights() && !Self::IS_MASKED).then_some(false);

@@ -219,20 +219,24 @@ impl Problem {
 
     /// The hints where the rows of tiles belong to groups, so that the launch cannot count them.
     /// Blocks pair up side by side, as those above each other may need different weights.
-    pub fn hints_for_row_groups(&self, t: Tiling, has_padded_scales: bool) -> Hints {
+    pub fn hints_for_row_groups(&self, t: Tiling) -> Hints {
         /// From this many columns of tiles, an unpaired last one wastes little.
         const MANY: usize = 15;
         let columns = self.sizes[1].div_ceil(t.n.max(1));
         let has_several_waves = self.tiles([t.m, t.n]) > self.multiprocessors();
         let splits_well = columns.is_multiple_of(2) || columns >= MANY;
-        // Scales that start on any row miss TMA, and a pair that waits for them loses more than it saves.
+        // A pair whose blocks pause to promote under scales loses more than it saves. So does one in
+        // which each waits for device memory, for weights of its own.
         let has_scales_in_loop =
             self.formats[0].scaling.is_some_and(|it| it.block[1] != Scaling::WHOLE);
-        let misses_tma = has_scales_in_loop && !has_padded_scales;
-        // So does one in which each block waits for device memory, for weights of its own.
-        let waits = misses_tma || self.streams_weights();
+        let waits = has_scales_in_loop || self.streams_weights();
         let pairs = t.m >= SHORT && has_several_waves && splits_well && !waits;
-        Hints { pairs: Some(pairs), ..Hints::default() }
+        // Worth 2%, which large products notice more than the time to compile.
+        let unrolls = has_scales_in_loop
+            && has_several_waves
+            && !self.streams_weights()
+            && self.gpu.target == Target::Sm90a;
+        Hints { pairs: Some(pairs), unroll: unrolls.then_some(2), ..Hints::default() }
     }
 
     /// The tiling for the few tiles of `outer` that are computed again. Its sides divide theirs.

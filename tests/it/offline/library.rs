@@ -86,9 +86,9 @@ const CONVERTERS: &[(&str, Launch)] = &[
 const GROUPED: &[(&str, Launch, bool)] = &[
     ("bf16", ragged::<bf16, bf16>, true),
     ("rowwise", ragged::<Fp8Row, Fp8Row>, true),
-    ("fp8_block", ragged::<Activations, Weights>, true),
-    ("mxfp8", ragged::<Mxfp8, Mxfp8>, true),
-    ("mxfp4", ragged::<Mxfp4, Mxfp4>, true),
+    ("fp8_block", ragged::<Activations, Weights>, false),
+    ("mxfp8", ragged::<Mxfp8, Mxfp8>, false),
+    ("mxfp4", ragged::<Mxfp4, Mxfp4>, false),
     ("along_k_bf16", along_k::<bf16>, true),
     ("along_outer_k_bf16", along_outer_k, true),
     ("along_k_rowwise", along_k::<Fp8Row>, true),
