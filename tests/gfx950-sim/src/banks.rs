@@ -1,9 +1,9 @@
 //! LDS bank conflicts.
 //!
 //! LDS serves an instruction in phases, each for a fixed set of lanes. A phase takes one more cycle
-//! for each further dword that its busiest bank must deliver. AMD does not document gfx950's
-//! phases: those of 8 to 16 bytes follow the measurements that HipKittens reports, and the rest are
-//! gfx942's. A transposed read counts as a plain one of its size.
+//! for each further dword that its busiest bank must deliver. The phases are not from AMD's manual.
+//! Our evidence is that Triton's layouts for gfx950 have no conflicts under them. A transposed read
+//! counts as a plain one of its size, and a misaligned access as an aligned one.
 
 use crate::value::{Lanes, lanes_of};
 
@@ -52,29 +52,21 @@ pub(crate) fn extra_cycles(
 ) -> u64 {
     let (banks, phases) = phases(direction, size);
     let phases = phases.iter().flat_map(|&phase| [u64::from(phase), u64::from(phase) << 32]);
+    // An aligned access takes a slot of neighbouring banks, so slots conflict as their banks do.
+    let shift = size.next_power_of_two().max(4).ilog2();
+    let slots = (4 * banks) >> shift;
     let extra = |phase: u64| {
-        let dwords = || {
-            let of_lane =
-                |lane: usize| addresses[lane] / 4..(addresses[lane] + size as u32).div_ceil(4);
-            lanes_of(phase & lanes).flat_map(of_lane)
-        };
-        let bank = |dword: u32| (dword & (banks - 1)) as usize % 64;
-        // Most phases ask each bank for one dword, which is quick to see.
-        let mut served = [u32::MAX; 64];
-        let mut is_free = true;
-        dwords().for_each(|dword| {
-            let before = std::mem::replace(&mut served[bank(dword)], dword);
-            is_free &= before == u32::MAX || before == dword;
-        });
-        if is_free {
-            return 0;
+        let (mut demand, mut served, mut count, mut most) = ([0_u8; 32], [0; 32], 0, 1);
+        for lane in lanes_of(phase & lanes) {
+            let wanted = addresses[lane] >> shift;
+            let demand = &mut demand[(wanted & (slots - 1)) as usize];
+            if *demand == 0 || !served[..count].contains(&wanted) {
+                (served[count], count) = (wanted, count + 1);
+                *demand += 1;
+                most = most.max(*demand);
+            }
         }
-        let mut distinct: Vec<u32> = dwords().collect();
-        distinct.sort_unstable();
-        distinct.dedup();
-        let mut demand = [0_u64; 64];
-        distinct.into_iter().for_each(|dword| demand[bank(dword)] += 1);
-        demand.into_iter().fold(1, u64::max) - 1
+        u64::from(most - 1)
     };
     phases.map(extra).sum()
 }

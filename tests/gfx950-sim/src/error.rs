@@ -69,7 +69,7 @@ pub enum Fault {
     /// Nothing orders this access to LDS after an earlier one.
     #[error("races at LDS address {address:#x} with a {earlier} by wave {wave}")]
     Race {
-        /// The dword that both touch.
+        /// Where the later access starts.
         address: usize,
         /// The kind of the earlier access.
         earlier: &'static str,

@@ -2,7 +2,8 @@
 //!
 //! The function's signature gives the types of the operands, so that a row of a table can be as
 //! short as `op(u32::wrapping_add)`. Nor does a row say how undefined bits spread: the formula is
-//! evaluated again with other values in their place, and each bit that changes is undefined.
+//! evaluated again with other values in their place, and each bit that changes is undefined. That
+//! can miss a dependence on one rare value, but it knows that `x & 0` and the like are defined.
 
 use std::array;
 
@@ -205,12 +206,16 @@ impl<const N: usize> Formula<N> {
         outputs: &Outputs<N>,
     ) -> Outputs<N> {
         let (mut changed, mut others) = ([[0; N]; OUTPUTS], *outputs);
-        for trial in 0..TRIALS.len() {
-            // Each operand gets another value, or two undefined ones would cancel.
+        for trial in 0..TRIALS.len() + 2 {
             let tried: [[u32; N]; INPUTS] = array::from_fn(|input| {
                 let (bits, undefined) = (inputs[input], undefined[input]);
-                let filler = TRIALS[(trial + input) % TRIALS.len()];
-                array::from_fn(|lane| bits[lane] & !undefined[lane] | filler & undefined[lane])
+                let filler = match trial.checked_sub(TRIALS.len()) {
+                    // Each operand gets another value, or two undefined ones would cancel.
+                    None => &[TRIALS[(trial + input) % TRIALS.len()]; N],
+                    // Then that of its neighbour, of one dword or two, so that they compare equal.
+                    Some(wide) => inputs[(input ^ 1 << wide) % INPUTS],
+                };
+                array::from_fn(|lane| bits[lane] ^ (bits[lane] ^ filler[lane]) & undefined[lane])
             });
             (self.evaluate)(&tried.each_ref(), &mut others);
             let pairs = outputs.as_flattened().iter().zip(others.as_flattened());

@@ -9,7 +9,7 @@
 
 use crate::error::{Fault, Outcome};
 use crate::memory::{Bytes, low_bytes};
-use crate::value::{Chunk, LANES, Lanes, lanes_of};
+use crate::value::{Chunks, Lanes, lanes_of};
 use crate::wave::{Queue, Ticket, Wave};
 
 /// The most waves of a workgroup.
@@ -34,6 +34,7 @@ struct History {
 }
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(8))]
 struct Access {
     ticket: u32,
     /// The wave and queue, as an index into a [`Horizon`].
@@ -55,10 +56,15 @@ impl Access {
         self.ticket > horizon[usize::from(self.stream) % horizon.len()] && self.bytes & bytes != 0
     }
 
+    #[inline(always)]
+    fn precedes(self, bytes: u8, horizon: &Horizon, address: usize, kind: &'static str) -> Outcome {
+        if self.races(bytes, horizon) { Err(self.race(address, kind)) } else { Ok(()) }
+    }
+
     #[cold]
-    fn race(self, dword: usize, kind: &'static str) -> Fault {
+    fn race(self, address: usize, kind: &'static str) -> Fault {
         let earlier = if self.stream % 2 == 1 { "direct load" } else { kind };
-        Fault::Race { address: 4 * dword, earlier, wave: self.stream / 2 }
+        Fault::Race { address, earlier, wave: self.stream / 2 }
     }
 
     /// Becomes `later` on `bytes`. What the same stream did to other bytes still counts.
@@ -88,24 +94,26 @@ impl Lds {
         ticket: Ticket,
         addresses: &Lanes,
         size: usize,
-    ) -> Outcome<[Chunk; LANES]> {
+        chunks: &mut Chunks,
+    ) -> Outcome {
         let (access, horizon) = (Access::new(wave, ticket), self.horizon(wave, ticket));
-        let mut chunks = [Chunk::default(); LANES];
+        let mut previous = None;
         for lane in lanes_of(wave.exec()) {
             let address = self.check_bounds(addresses[lane], size)?;
             chunks[lane] = self.bytes.read(address, size);
-            for (dword, bytes) in dwords(address, size) {
-                let history = &mut self.history[dword];
-                if history.write.races(bytes, &horizon) {
-                    return Err(history.write.race(dword, "write"));
-                }
+            if previous.replace(address) == Some(address) {
+                continue;
+            }
+            each_dword(&mut self.history, address, size, |history, bytes| {
+                history.write.precedes(bytes, &horizon, address, "write")?;
                 if history.read.stream != access.stream {
                     history.other_read = history.read;
                 }
                 history.read.succeed(access, bytes, &self.published);
-            }
+                Ok(())
+            })?;
         }
-        Ok(chunks)
+        Ok(())
     }
 
     /// Writes `size` bytes for each active lane.
@@ -115,7 +123,7 @@ impl Lds {
         ticket: Ticket,
         addresses: &Lanes,
         size: usize,
-        chunks: &[Chunk; LANES],
+        chunks: &Chunks,
     ) -> Outcome {
         let (access, horizon) = (Access::new(wave, ticket), self.horizon(wave, ticket));
         for lane in lanes_of(wave.exec()) {
@@ -125,18 +133,15 @@ impl Lds {
                 let (old, new) = (self.bytes.read(address, size), chunks[lane]);
                 (old.bits ^ new.bits) & !(old.undefined & new.undefined) & low_bytes(size) == 0
             };
-            for (dword, bytes) in dwords(address, size) {
-                let history = &mut self.history[dword];
-                for read in [history.read, history.other_read] {
-                    if read.races(bytes, &horizon) {
-                        return Err(read.race(dword, "read"));
-                    }
-                }
+            each_dword(&mut self.history, address, size, |history, bytes| {
+                history.read.precedes(bytes, &horizon, address, "read")?;
+                history.other_read.precedes(bytes, &horizon, address, "read")?;
                 if history.write.races(bytes, &horizon) && !is_repeated() {
-                    return Err(history.write.race(dword, "write"));
+                    return Err(history.write.race(address, "write"));
                 }
                 history.write.succeed(access, bytes, &self.published);
-            }
+                Ok(())
+            })?;
             self.bytes.write(address, size, chunks[lane]);
         }
         Ok(())
@@ -159,12 +164,19 @@ impl Lds {
     }
 }
 
-/// The dwords that an access touches, each with the mask of its bytes.
-fn dwords(address: usize, size: usize) -> impl Iterator<Item = (usize, u8)> {
-    let mut bytes = ((1_u32 << size) - 1) << (address % 4);
-    (address / 4..(address + size).div_ceil(4)).map(move |dword| {
-        let mask = bytes as u8 & 0xf;
-        bytes >>= 4;
-        (dword, mask)
-    })
+/// Calls `visit` with the history of each dword that an access touches, and the mask of its bytes.
+#[inline(always)]
+fn each_dword(
+    history: &mut [History],
+    address: usize,
+    size: usize,
+    mut visit: impl FnMut(&mut History, u8) -> Outcome,
+) -> Outcome {
+    let touched = &mut history[address / 4..(address + size).div_ceil(4)];
+    if (address | size).is_multiple_of(4) {
+        return touched.iter_mut().try_for_each(|history| visit(history, 0xf));
+    }
+    let bytes = ((1_u32 << size) - 1) << (address % 4);
+    let mut dwords = touched.iter_mut().enumerate();
+    dwords.try_for_each(|(dword, history)| visit(history, (bytes >> (4 * dword)) as u8 & 0xf))
 }

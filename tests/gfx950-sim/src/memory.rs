@@ -34,6 +34,7 @@ impl Bytes {
         self.bits.len() - 16
     }
 
+    #[inline(always)]
     pub fn read(&self, offset: usize, size: usize) -> Chunk {
         let get = |bytes: &[u8]| u128::from_le_bytes(bytes.as_chunks().0[0]);
         let undefined = get(&self.changed[offset..]) ^ self.first_mask();
@@ -41,6 +42,7 @@ impl Bytes {
         Chunk { bits, undefined }.map(|bits| bits & low_bytes(size))
     }
 
+    #[inline(always)]
     pub fn write(&mut self, offset: usize, size: usize, chunk: Chunk) {
         let put = |bytes: &mut [u8], new: u128| {
             let bytes = &mut bytes.as_chunks_mut().0[0];

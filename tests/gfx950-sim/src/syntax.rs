@@ -1,5 +1,5 @@
-//! The text of one instruction, from which a decoder takes the operands and modifiers that it knows.
-//! Whatever is left makes the instruction unknown.
+//! The text of one instruction, from which a decoder takes the operands and modifiers that it
+//! knows. Whatever is left makes the instruction unknown.
 
 use std::collections::VecDeque;
 use std::fmt::Display;

@@ -25,6 +25,7 @@ pub struct Tracked<T> {
 pub type Word = Tracked<u32>;
 /// The bytes, 16 at most, that one lane loads or stores.
 pub type Chunk = Tracked<u128>;
+pub type Chunks = [Chunk; LANES];
 
 impl<T: Copy + Default + PartialEq> Tracked<T> {
     pub fn known(bits: T) -> Self {
@@ -62,6 +63,7 @@ pub struct Vector {
 }
 
 impl Vector {
+    pub const ZERO: Self = Self { bits: [0; LANES], undefined: [0; LANES], tainted: 0 };
     pub const UNDEFINED: Self =
         Self { bits: [Word::UNDEFINED.bits; LANES], undefined: [!0; LANES], tainted: ALL };
 
@@ -131,6 +133,11 @@ pub fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
         mask &= mask.wrapping_sub(1);
         lane
     })
+}
+
+/// The mask of the lanes that pass `test`.
+pub fn mask_where(test: impl Fn(usize) -> bool) -> u64 {
+    (0..LANES).fold(0, |mask, lane| mask | u64::from(test(lane)) << lane)
 }
 
 /// Each lane's bit in its half of a mask. Loops over this table vectorise where shifts would not.

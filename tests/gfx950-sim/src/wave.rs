@@ -129,16 +129,14 @@ impl Wave {
         Ok(&mut self.vectors[register])
     }
 
-    /// Writes the active lanes of a register, which then awaits `ticket`.
-    pub fn load_vector(&mut self, register: usize, value: &Vector, ticket: Ticket) -> Outcome {
+    /// A register for a load to write, which then awaits `ticket`.
+    pub fn load_vector(&mut self, register: usize, ticket: Ticket) -> Outcome<&mut Vector> {
         // Two loads of one queue arrive in order.
         if self.vector_loads[register].queue != ticket.queue {
             self.vector(register)?;
         }
-        let exec = self.exec();
-        self.vectors[register].copy(exec, value);
         self.vector_loads[register] = ticket;
-        Ok(())
+        Ok(&mut self.vectors[register])
     }
 
     /// Counts a memory instruction.

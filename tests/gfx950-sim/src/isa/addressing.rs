@@ -44,12 +44,12 @@ impl Addressing {
             (_, true) => syntax.word().map(|_| Base::Scratch(Place::Constant(0)))?,
             (_, false) => Base::Scratch(Place::take(syntax)?),
         };
-        let vector =
-            match syntax.parse(vector, if matches!(base, Base::Absolute) { 2 } else { 1 })? {
-                Operand::Vector(first) if space != "buffer" || syntax.flag("offen") => Some(first),
-                Operand::Off => None,
-                _ => return Err(unknown("this kind of address")),
-            };
+        let dwords = if matches!(base, Base::Absolute) { 2 } else { 1 };
+        let vector = match syntax.parse(vector, dwords)? {
+            Operand::Vector(first) if space != "buffer" || syntax.flag("offen") => Some(first),
+            Operand::Off => None,
+            _ => return Err(unknown("this kind of address")),
+        };
         Ok(Self { base, vector, offset: syntax.number("offset")?.unwrap_or(0) })
     }
 
@@ -62,8 +62,8 @@ impl Addressing {
         matches!(self.base, Base::Scratch(_))
     }
 
-    /// Calls `visit` with each active lane, its memory, its offset there, and how many of its `size`
-    /// bytes are in range. Only a buffer has a range: past it, loads give zero and stores vanish.
+    /// Calls `visit` with each active lane, its memory, its offset there, and how many of its bytes
+    /// are in range. Only a buffer has a range: past it, loads give zero and stores vanish.
     pub fn each_lane(
         &self,
         wave: &mut Wave,
@@ -83,6 +83,7 @@ impl Addressing {
         let displaced = |base: u64, lane: usize| {
             base.wrapping_add(low[lane].into()).wrapping_add_signed(self.offset)
         };
+        // The lanes of which only the first dwords are in range, and those bytes.
         let mut partial = Vec::new();
         let addresses: [u64; LANES] = match self.base {
             Base::Absolute => {
@@ -99,34 +100,38 @@ impl Addressing {
                 for lane in lanes_of(lanes) {
                     let inside = buffer.bytes_in_range(offsets[lane], size)?;
                     lanes &= !(u64::from(inside < size) << lane);
-                    partial.extend((inside > 0 && inside < size).then_some((lane, inside)));
+                    partial.extend((inside > 0 && inside < size).then_some((1 << lane, inside)));
                 }
                 offsets.map(|offset| buffer.base + buffer.scalar_offset + u64::from(offset))
             }
             Base::Scratch(base) => {
                 let base = base.uniform(wave)?.defined("an address")?;
-                let addresses: Lanes = array::from_fn(|lane| displaced(base.into(), lane) as u32);
-                let limit = wave.scratch.len() / LANES;
-                return lanes_of(lanes).try_for_each(|lane| {
-                    let address = addresses[lane];
-                    if address as usize + size > limit {
-                        return Err(Fault::OutOfBounds {
-                            space: "scratch",
-                            address: address.into(),
-                            size,
-                        });
-                    }
-                    visit(lane, &mut wave.scratch, lane * limit + address as usize, size)
-                });
+                let addresses = array::from_fn(|lane| displaced(base.into(), lane) as u32);
+                return in_scratch(wave, &addresses, size, visit);
             }
         };
-        let partial = partial.into_iter().map(|(lane, size)| (1 << lane, size));
-        [(lanes, size)].into_iter().chain(partial).try_for_each(|(lanes, size)| {
-            machine
-                .memory
-                .each_lane(lanes, &addresses, size, |lane, bytes, at| visit(lane, bytes, at, size))
-        })
+        for (lanes, size) in [(lanes, size)].into_iter().chain(partial) {
+            let visit = |lane, bytes: &mut Bytes, offset| visit(lane, bytes, offset, size);
+            machine.memory.each_lane(lanes, &addresses, size, visit)?;
+        }
+        Ok(())
     }
+}
+
+fn in_scratch(
+    wave: &mut Wave,
+    addresses: &Lanes,
+    size: usize,
+    mut visit: impl FnMut(usize, &mut Bytes, usize, usize) -> Outcome,
+) -> Outcome {
+    let limit = wave.scratch.len() / LANES;
+    lanes_of(wave.exec()).try_for_each(|lane| {
+        let address = addresses[lane];
+        if address as usize + size > limit {
+            return Err(Fault::OutOfBounds { space: "scratch", address: address.into(), size });
+        }
+        visit(lane, &mut wave.scratch, lane * limit + address as usize, size)
+    })
 }
 
 /// A raw buffer: one without a stride or a swizzle.
@@ -154,8 +159,8 @@ impl Buffer {
         })
     }
 
-    /// The range is checked a dword at a time. AMD's manuals and LLVM disagree on whether the scalar
-    /// offset counts, and are silent on a dword that lies across the end, so neither may matter.
+    /// The range is checked a dword at a time. We have no evidence of whether the scalar offset
+    /// counts, nor of what becomes of a dword that lies across the end, so neither may matter.
     fn bytes_in_range(&self, offset: u32, size: usize) -> Outcome<usize> {
         let inside = |offset: u64| self.size.saturating_sub(offset).min(size as u64) as usize;
         let bytes = inside(offset.into());

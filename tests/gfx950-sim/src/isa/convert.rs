@@ -22,9 +22,11 @@ pub fn formula(opcode: &str) -> Option<Formula<LANES>> {
 fn plain(name: &str) -> Option<Formula<LANES>> {
     let named = |format: &str| Format::named(format);
     Some(match name.split('_').collect::<Vec<_>>()[..] {
-        ["f64", "f32"] => op(|a: f32| f64::from(a)),
         ["f64", "i32"] => op(|a: i32| f64::from(a)),
         ["f64", "u32"] => op(|a: u32| f64::from(a)),
+        ["i32", "f64"] => op(|a: f64| a as i32),
+        ["u32", "f64"] => op(|a: f64| a as u32),
+        ["f64", "f32"] => op(|a: f32| f64::from(a)),
         ["f32", "f64"] => op(|a: f64| a as f32),
         ["f32", "i32"] => op(|a: i32| a as f32),
         ["f32", "u32"] => op(|a: u32| a as f32),

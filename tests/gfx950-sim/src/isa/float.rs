@@ -13,7 +13,7 @@ const QUIET: u32 = 1 << 22;
 /// The formula of `opcode`, which comes without its `v_`.
 pub fn formula(opcode: &str) -> Option<Formula<LANES>> {
     match opcode.rsplit_once('_')? {
-        ("add", "f64") => Some(op(|a: f64, b: f64| a + b)),
+        (name, "f64") => double(name),
         (name, "f32") => single(name),
         ("dot2_f32" | "dot2c_f32", "f16") => Some(dot(F16)),
         ("dot2_f32" | "dot2c_f32", "bf16") => Some(dot(BF16)),
@@ -63,6 +63,15 @@ fn single(name: &str) -> Option<Formula<LANES>> {
         "div_fixup" => op(fix_quotient),
         "cmp_class" => op(|a: f32, classes: u32| classes >> class(a, f32::MIN_POSITIVE) & 1 == 1),
         _ => return compare::formula(&format!("{}_f32", name.strip_prefix("cmp_")?)),
+    })
+}
+
+fn double(name: &str) -> Option<Formula<LANES>> {
+    Some(match name {
+        "add" => op(|a: f64, b: f64| a + b),
+        "mul" => op(|a: f64, b: f64| a * b),
+        "fma" | "fmac" => op(f64::mul_add),
+        _ => return None,
     })
 }
 

@@ -10,7 +10,7 @@ use super::{Action, action};
 use crate::error::{Fault, Outcome};
 use crate::launch::{Machine, WrongRule};
 use crate::syntax::{Syntax, unknown};
-use crate::value::{Chunk, LANES, Word};
+use crate::value::{Chunk, Chunks, LANES, Word};
 use crate::wave::{M0, Queue, Wave};
 
 pub fn decode(syntax: &mut Syntax) -> Outcome<Option<Action>> {
@@ -59,18 +59,18 @@ fn fetch(
     machine: &Machine,
     from: &Addressing,
     size: usize,
-) -> Outcome<[Chunk; LANES]> {
-    let mut chunks = [Chunk::default(); LANES];
+    chunks: &mut Chunks,
+) -> Outcome {
     from.each_lane(wave, machine, size, |lane, bytes, offset, size| {
         chunks[lane] = bytes.read(offset, size);
         Ok(())
-    })?;
-    Ok(chunks)
+    })
 }
 
 fn load(target: usize, from: Addressing, width: Width) -> Action {
     action(move |wave, machine| {
-        let chunks = fetch(wave, machine, &from, width.bytes)?;
+        let mut chunks = [Chunk::default(); LANES];
+        fetch(wave, machine, &from, width.bytes, &mut chunks)?;
         let ticket = wave.issue(Queue::Vector);
         width.load(wave, target, &chunks, ticket)
     })
@@ -84,7 +84,8 @@ fn direct_load(from: Addressing, width: Width) -> Outcome<Action> {
         return Err(unknown("a direct load of 8 or 12 bytes, or with a sign"));
     }
     Ok(action(move |wave, machine| {
-        let mut chunks = fetch(wave, machine, &from, size)?;
+        let mut chunks = [Chunk::default(); LANES];
+        fetch(wave, machine, &from, size, &mut chunks)?;
         if machine.wrong_rule == Some(WrongRule::DirectLoadByDword) && size == 16 {
             let dword = |at: usize| chunks[at % LANES].bits >> (32 * (at / LANES)) & 0xffff_ffff;
             chunks = array::from_fn(|lane| {
@@ -101,7 +102,8 @@ fn direct_load(from: Addressing, width: Width) -> Outcome<Action> {
 
 fn store(source: usize, to: Addressing, width: Width) -> Action {
     action(move |wave, machine| {
-        let chunks = width.stored(wave, source)?;
+        let mut chunks = [Chunk::default(); LANES];
+        width.store(wave, source, &mut chunks)?;
         wave.issue(Queue::Vector);
         to.each_lane(wave, machine, width.bytes, |lane, bytes, offset, size| {
             // A spill may hold anything.
@@ -118,8 +120,8 @@ fn atomic(target: Option<usize>, source: usize, at: Addressing, kind: Atomic) ->
     let (width, operand_width) =
         (Width::of_dwords(kind.dwords), Width::of_dwords(kind.operand_dwords));
     action(move |wave, machine| {
-        let operands = operand_width.stored(wave, source)?;
-        let mut olds = [Chunk::default(); LANES];
+        let [mut operands, mut olds] = [[Chunk::default(); LANES]; 2];
+        operand_width.store(wave, source, &mut operands)?;
         at.each_lane(wave, machine, width.bytes, |lane, bytes, offset, size| {
             if offset % width.bytes != 0 || size != width.bytes {
                 return Err(Fault::Illegal("is not aligned"));

@@ -6,7 +6,7 @@ use super::operands::Place;
 use super::{Action, action};
 use crate::error::{Fault, Outcome};
 use crate::syntax::{Syntax, unknown};
-use crate::value::{ALL, LANES, Vector, Word, lanes_of};
+use crate::value::{ALL, LANES, Vector, Word, mask_where};
 use crate::wave::{Queue, Wave};
 
 pub fn decode(syntax: &mut Syntax) -> Outcome<Option<Action>> {
@@ -75,9 +75,7 @@ fn count_lower_lanes(syntax: &mut Syntax, first: u32) -> Outcome<Action> {
 /// lack it. Without a distance, it trades all.
 fn swap(syntax: &mut Syntax, distance: usize) -> Outcome<Action> {
     let registers = [syntax.vector(1)?, syntax.vector(1)?];
-    let upper = (0..LANES)
-        .filter(|lane| lane & distance == distance)
-        .fold(0, |mask, lane| mask | 1 << lane);
+    let upper = mask_where(|lane| lane & distance == distance);
     Ok(action(move |wave, _| {
         let exec = wave.exec();
         if (exec & upper) >> distance != exec & upper >> distance {
@@ -101,7 +99,8 @@ fn gather(wave: &mut Wave, target: usize, source: usize, from: &[Option<usize>; 
         None => Word::UNDEFINED,
     });
     let ticket = wave.issue(Queue::Lds);
-    wave.load_vector(target, &gathered, ticket)
+    wave.load_vector(target, ticket)?.copy(exec, &gathered);
+    Ok(())
 }
 
 fn backward_permute(syntax: &mut Syntax) -> Outcome<Action> {
@@ -176,10 +175,9 @@ impl Dpp {
                 array::from_fn(|lane| from(lane, value.parse().unwrap_or(0)))
             }
         };
-        let is_enabled = |lane: &usize| rows >> (lane / 16) & banks >> (lane / 4 % 4) & 1 == 1;
         Ok(Some(Self {
             from: from.map(|from| from.map(|from| from as u8)),
-            enabled: (0..LANES).filter(is_enabled).fold(0, |mask, lane| mask | 1 << lane),
+            enabled: mask_where(|lane| rows >> (lane / 16) & banks >> (lane / 4 % 4) & 1 == 1),
             reads_zero: syntax.flag("bound_ctrl"),
         }))
     }
@@ -188,9 +186,7 @@ impl Dpp {
     pub fn apply(&self, source: &Vector, exec: u64) -> (Vector, u64) {
         let from = self.from.map(|from| from.filter(|from| exec >> from & 1 == 1));
         let read = |lane: usize| from[lane].map_or(Word::known(0), |from| source.lane(from.into()));
-        let writes = |lane: &usize| self.reads_zero || from[*lane].is_some();
-        let lanes =
-            lanes_of(exec & self.enabled).filter(writes).fold(0, |mask, lane| mask | 1 << lane);
-        (Vector::from_fn(read), lanes)
+        let has_source = mask_where(|lane| self.reads_zero || from[lane].is_some());
+        (Vector::from_fn(read), exec & self.enabled & has_source)
     }
 }

@@ -8,7 +8,7 @@ use crate::banks::{self, Direction};
 use crate::error::{Fault, Outcome};
 use crate::launch::{Machine, WrongRule};
 use crate::syntax::Syntax;
-use crate::value::{ALL, Chunk, LANES, Lanes};
+use crate::value::{ALL, Chunk, Chunks, LANES, Lanes};
 use crate::wave::{Queue, Wave};
 
 pub fn decode(syntax: &mut Syntax) -> Outcome<Option<Action>> {
@@ -20,21 +20,18 @@ pub fn decode(syntax: &mut Syntax) -> Outcome<Option<Action>> {
         _ => (name, None),
     };
     let Some(width) = Width::named(name) else { return Ok(None) };
-    let mut offset = |name, unit: usize| Ok(syntax.number(name)?.unwrap_or(0) as u32 * unit as u32);
-    let offsets: Outcome<Vec<u32>> = match verb {
-        "read" | "write" => [offset("offset", 1)].into_iter().collect(),
-        "read2" | "write2" => {
-            ["offset0", "offset1"].map(|it| offset(it, width.bytes)).into_iter().collect()
-        }
-        "read2st64" | "write2st64" => {
-            ["offset0", "offset1"].map(|it| offset(it, 64 * width.bytes)).into_iter().collect()
-        }
+    let (names, unit): (&[&str], _) = match verb {
+        "read" | "write" => (&["offset"], 1),
+        "read2" | "write2" => (&["offset0", "offset1"], width.bytes as u32),
+        "read2st64" | "write2st64" => (&["offset0", "offset1"], 64 * width.bytes as u32),
         _ => return Ok(None),
     };
+    let offsets = names.iter().map(|name| Ok(unit * syntax.number(name)?.unwrap_or(0) as u32));
+    let offsets = offsets.collect::<Outcome<_>>()?;
     Ok(Some(if verb.starts_with("read") {
-        read(syntax, width, offsets?, transposed_bits)?
+        read(syntax, width, offsets, transposed_bits)?
     } else {
-        write(syntax, width, offsets?)?
+        write(syntax, width, offsets)?
     }))
 }
 
@@ -51,7 +48,8 @@ fn read(
         let ticket = wave.issue(Queue::Lds);
         for (part, &offset) in offsets.iter().enumerate() {
             let addresses = base.map(|base| base.wrapping_add(offset));
-            let mut chunks = machine.lds.read(wave, ticket, &addresses, width.bytes)?;
+            let mut chunks = [Chunk::default(); LANES];
+            machine.lds.read(wave, ticket, &addresses, width.bytes, &mut chunks)?;
             count_conflicts(wave, machine, Direction::Read, width, &addresses);
             if let Some(bits) = transposed_bits {
                 if wave.exec() != ALL || addresses.iter().any(|address| address % 8 != 0) {
@@ -76,13 +74,9 @@ fn write(syntax: &mut Syntax, width: Width, offsets: Vec<u32>) -> Outcome<Action
         let base = wave.vector(address)?.defined(wave.exec(), "an address")?;
         for &(offset, source) in &parts {
             let addresses = base.map(|base| base.wrapping_add(offset));
-            machine.lds.write(
-                wave,
-                ticket,
-                &addresses,
-                width.bytes,
-                &width.stored(wave, source)?,
-            )?;
+            let mut chunks = [Chunk::default(); LANES];
+            width.store(wave, source, &mut chunks)?;
+            machine.lds.write(wave, ticket, &addresses, width.bytes, &chunks)?;
             count_conflicts(wave, machine, Direction::Write, width, &addresses);
         }
         Ok(())
@@ -102,7 +96,7 @@ fn count_conflicts(
 
 /// Joins what each 16 lanes read into one sequence of elements, each of `bits`. Lane n of them gets
 /// elements n, n + 16, n + 32 and so on.
-fn transpose(chunks: &[Chunk; LANES], bits: usize) -> [Chunk; LANES] {
+fn transpose(chunks: &Chunks, bits: usize) -> Chunks {
     array::from_fn(|lane| {
         let mut result = Chunk::default().map(|_| 0_u64);
         for index in 0..64 / bits {

@@ -9,13 +9,11 @@
 //! its scale            that of k from 32 g to 32 g + 31
 //! register r of C, D   column i, row 4 g + r % 4 + 8 (r / 4)
 //! ```
-//!
-//! Each block of 32 products is summed in `f32`, and the blocks and C in `f64`. The hardware's order
-//! is not known, so only sums that are exact can be expected to match it.
 
 use std::array;
 
 use super::operands::Place;
+use super::product::{Matrices, Unpacked};
 use super::{Action, action};
 use crate::error::{Fault, Outcome};
 use crate::floats::{self, BF16, E2M1, E4M3, E5M2, Format};
@@ -24,12 +22,6 @@ use crate::launch::WrongRule;
 use crate::syntax::{Syntax, unknown};
 use crate::value::{ALL, LANES, Lanes, Vector, lanes_of, with_fma};
 use crate::wave::Wave;
-
-/// The elements of the largest A or B, and of the largest C.
-const OPERAND: usize = 2048;
-const TILE: usize = 1024;
-/// The elements along K that share a scale.
-const BLOCK: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Element {
@@ -143,24 +135,63 @@ impl Element {
     }
 }
 
-/// Room for the operands of an MFMA, in the order of their indices.
-pub struct Matrices {
-    factors: [Unpacked; 2],
-    products: [f64; TILE],
-}
+impl Factor {
+    /// Gives the mask of the rows or columns that have undefined bits.
+    #[inline(always)]
+    fn unpack<const S: usize>(
+        &self,
+        wave: &Wave,
+        depth: usize,
+        into: &mut Unpacked,
+        rule: Option<WrongRule>,
+    ) -> Outcome<u64> {
+        let (bits, count) = (self.element.bits(), S * depth / LANES);
+        let is_split = match (bits, count) {
+            (8, 32) => rule != Some(WrongRule::ConsecutiveFp8),
+            (4, _) => rule == Some(WrongRule::SplitFp4),
+            _ => false,
+        };
+        let flip = usize::from(bits == 4 && rule == Some(WrongRule::HighNibbleFirst));
+        let mut tainted = self.unpack_scales::<S>(wave, &mut into.scales, rule)?;
+        let by_k = into.values.as_chunks_mut::<S>().0;
+        for j in 0..count {
+            let at = (j ^ flip) * bits;
+            let register = wave.vector(self.first + at / 32)?;
+            tainted |= register.tainted();
+            let (first, stride) =
+                if is_split { (depth / 2 * (j / 16) + j % 16, 16) } else { (j, count) };
+            let values = self.element.decode(&register.bits, at % 32);
+            for (g, values) in values.as_chunks::<S>().0.iter().enumerate() {
+                by_k[first + stride * g] = *values;
+            }
+        }
+        Ok(lanes_of(tainted).fold(0, |mask, lane| mask | 1 << (lane % S)))
+    }
 
-/// A or B, by k and then by row or column.
-struct Unpacked {
-    values: [f32; OPERAND],
-    scales: [f64; LANES],
-    /// The rows or columns that have undefined bits.
-    tainted: u64,
-}
-
-impl Default for Matrices {
-    fn default() -> Self {
-        let factor = || Unpacked { values: [0.0; _], scales: [1.0; _], tainted: 0 };
-        Self { factors: [factor(), factor()], products: [0.0; _] }
+    /// Gives the mask of the lanes whose scale is undefined.
+    #[inline(always)]
+    fn unpack_scales<const S: usize>(
+        &self,
+        wave: &Wave,
+        scales: &mut [f64; LANES],
+        rule: Option<WrongRule>,
+    ) -> Outcome<u64> {
+        let Some((register, mut byte)) = self.scale else {
+            scales.fill(1.0);
+            return Ok(0);
+        };
+        if rule == Some(WrongRule::SwappedScaleByte) {
+            byte = byte >> 1 | (byte & 1) << 1;
+        }
+        let mut codes = wave.vector(register)?.clone();
+        codes.shuffle(|bits| bits >> (8 * byte) & 0xff);
+        for (scale, &code) in scales.iter_mut().zip(&codes.bits) {
+            *scale = floats::scale(code as u8);
+        }
+        if rule == Some(WrongRule::ScalesByRow) {
+            *scales = array::from_fn(|at| scales[at % S * (LANES / S) + at / S]);
+        }
+        Ok(codes.tainted())
     }
 }
 
@@ -175,43 +206,31 @@ impl Mfma {
         if wave.exec() != ALL {
             return Err(Fault::Illegal("ignores EXEC, but some lanes are inactive"));
         }
-        for (factor, unpacked) in self.factors.iter().zip(&mut matrices.factors) {
-            self.unpack::<S>(factor, wave, unpacked, rule)?;
+        let mut tainted = [0; 2];
+        for (index, into) in matrices.factors.iter_mut().enumerate() {
+            tainted[index] = self.factors[index].unpack::<S>(wave, self.depth, into, rule)?;
         }
-        let ([a, b], products) = (&matrices.factors, matrices.products.as_chunks_mut::<S>().0);
-        multiply(a, b, self.depth, &mut products[..S]);
+        let ([rows, columns], products) = (tainted, matrices.multiply::<S>(self.depth));
 
         // Four registers of D may overlap those of C in part, and C is read first.
         let is_above = matches!(self.addend, Place::Vector(first) if first < self.target);
-        let count = S * S / LANES;
-        let mut constant = Vector::UNDEFINED;
+        let (count, mut constant) = (S * S / LANES, Vector::ZERO);
         for register in (0..count).map(|it| if is_above { count - 1 - it } else { it }) {
-            let row = |part: usize| match rule {
-                Some(WrongRule::SpreadAccumulator) => part + LANES / S * register,
-                _ => 4 * part + register % 4 + 8 * (register / 4),
+            let row = |g: usize| match rule {
+                Some(WrongRule::SpreadAccumulator) => g + LANES / S * register,
+                _ => 4 * g + register % 4 + 8 * (register / 4),
             };
             let addend = match self.addend {
                 Place::Vector(first) => wave.vector(first + register)?,
                 place => place.fetch(wave, &mut constant)?,
             };
-            let mut sums = addend.bits;
-            for (part, sums) in sums.as_chunks_mut::<S>().0.iter_mut().enumerate() {
-                let pairs = sums.iter_mut().zip(&products[row(part)]);
-                if self.factors[0].element == Element::I8 {
-                    pairs
-                        .for_each(|(sum, &product)| *sum = sum.wrapping_add(product as i32 as u32));
-                } else {
-                    let add = |sum, product| {
-                        ((f64::from(f32::from_bits(sum)) + product) as f32).to_bits()
-                    };
-                    pairs.for_each(|(sum, &product)| *sum = add(*sum, product));
-                }
+            let (mut sums, lanes) = (addend.bits, addend.tainted());
+            for (g, sums) in sums.as_chunks_mut::<S>().0.iter_mut().enumerate() {
+                self.add(sums, &products[row(g)]);
             }
-            let undefined = (a.tainted | b.tainted | addend.tainted() != 0).then(|| {
-                let tainted = |lane| {
-                    a.tainted >> row(lane / S) | b.tainted >> (lane % S) | addend.tainted() >> lane
-                };
-                array::from_fn(|lane| (tainted(lane) as u32 & 1).wrapping_neg())
+            let undefined = (rows | columns | lanes != 0).then(|| {
+                let tainted = |lane| rows >> row(lane / S) | columns >> (lane % S) | lanes >> lane;
+                array::from_fn(|lane| if tainted(lane) & 1 == 1 { !0 } else { 0 })
             });
             wave.vector_mut(self.target + register)?.set(ALL, &sums, undefined.as_ref());
         }
@@ -219,92 +238,12 @@ impl Mfma {
     }
 
     #[inline(always)]
-    fn unpack<const S: usize>(
-        &self,
-        factor: &Factor,
-        wave: &Wave,
-        into: &mut Unpacked,
-        rule: Option<WrongRule>,
-    ) -> Outcome {
-        let (bits, count) = (factor.element.bits(), S * self.depth / LANES);
-        let is_split = match (bits, count) {
-            (8, 32) => rule != Some(WrongRule::ConsecutiveFp8),
-            (4, _) => rule == Some(WrongRule::SplitFp4),
-            _ => false,
-        };
-        let flip = usize::from(bits == 4 && rule == Some(WrongRule::HighNibbleFirst));
-        let (by_k, mut tainted) = (into.values.as_chunks_mut::<S>().0, 0);
-        for j in 0..count {
-            let at = (j ^ flip) * bits;
-            let register = wave.vector(factor.first + at / 32)?;
-            tainted |= register.tainted();
-            let values = factor.element.decode(&register.bits, at % 32);
-            for (g, values) in values.as_chunks::<S>().0.iter().enumerate() {
-                let k = if is_split {
-                    16 * g + self.depth / 2 * (j / 16) + j % 16
-                } else {
-                    count * g + j
-                };
-                by_k[k] = *values;
-            }
-        }
-
-        into.scales = [1.0; LANES];
-        if let Some((register, byte)) = factor.scale {
-            let byte = if rule == Some(WrongRule::SwappedScaleByte) {
-                byte >> 1 | (byte & 1) << 1
-            } else {
-                byte
+    fn add<const S: usize>(&self, sums: &mut [u32; S], products: &[f64; S]) {
+        for (sum, &product) in sums.iter_mut().zip(products) {
+            *sum = match self.factors[0].element {
+                Element::I8 => sum.wrapping_add_signed(product as i32),
+                _ => ((f64::from(f32::from_bits(*sum)) + product) as f32).to_bits(),
             };
-            let scales = wave.vector(register)?;
-            for (scale, codes) in into.scales.iter_mut().zip(&scales.bits) {
-                *scale = floats::scale((codes >> (8 * byte)) as u8);
-            }
-            if rule == Some(WrongRule::ScalesByRow) {
-                into.scales = array::from_fn(|at| into.scales[at % S * (LANES / S) + at / S]);
-            }
-            let is_undefined =
-                |&lane: &usize| scales.lane(lane).undefined >> (8 * byte) & 0xff != 0;
-            tainted |= lanes_of(scales.tainted())
-                .filter(is_undefined)
-                .fold(0, |mask, lane| mask | 1 << lane);
         }
-        into.tainted = lanes_of(tainted).fold(0, |mask, lane| mask | 1 << (lane % S));
-        Ok(())
-    }
-}
-
-/// A B, in pieces of 4 rows by 16 columns that stay in the host's registers.
-#[inline(always)]
-fn multiply<const S: usize>(a: &Unpacked, b: &Unpacked, depth: usize, products: &mut [[f64; S]]) {
-    products.fill([0.0; S]);
-    let [a_blocks, b_blocks] = [a, b].map(|it| it.values.as_chunks::<S>().0[..depth].chunks(BLOCK));
-    for (block, (a_block, b_block)) in a_blocks.zip(b_blocks).enumerate() {
-        for piece in 0..S * S / 64 {
-            let (top, half) = (piece % (S / 4) * 4, piece / (S / 4));
-            let mut sums = [[0.0; 16]; 4];
-            for (a, b) in a_block.iter().zip(b_block) {
-                let b = &b.as_chunks().0[half];
-                accumulate(&mut sums[0], a[top], b);
-                accumulate(&mut sums[1], a[top + 1], b);
-                accumulate(&mut sums[2], a[top + 2], b);
-                accumulate(&mut sums[3], a[top + 3], b);
-            }
-            let b_scales: [f64; 16] = b.scales[S * block..].as_chunks().0[half];
-            for (row, sums) in (top..).zip(sums) {
-                let a_scale = a.scales[S * block + row];
-                let products: &mut [f64; 16] = &mut products[row].as_chunks_mut().0[half];
-                for column in 0..16 {
-                    products[column] += f64::from(sums[column]) * (a_scale * b_scales[column]);
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn accumulate(sums: &mut [f32; 16], a: f32, b: &[f32; 16]) {
-    for column in 0..16 {
-        sums[column] = a.mul_add(b[column], sums[column]);
     }
 }

@@ -16,6 +16,7 @@ mod local;
 mod matrix;
 mod operands;
 mod packed;
+mod product;
 mod scalar;
 mod transfer;
 mod vector;

@@ -1,8 +1,10 @@
 //! Moves the bytes of a load or store between registers and one [`Chunk`] for each lane.
 
+use std::array;
+
 use crate::error::Outcome;
 use crate::memory::low_bytes;
-use crate::value::{Chunk, LANES, Vector};
+use crate::value::{Chunk, Chunks, Lanes, Vector};
 use crate::wave::{Ticket, Wave};
 
 /// What a lane loads or stores.
@@ -43,39 +45,41 @@ impl Width {
     }
 
     /// Loads the registers from `first` on.
-    pub fn load(
-        self,
-        wave: &mut Wave,
-        first: usize,
-        chunks: &[Chunk; LANES],
-        ticket: Ticket,
-    ) -> Outcome {
+    pub fn load(self, wave: &mut Wave, first: usize, chunks: &Chunks, ticket: Ticket) -> Outcome {
+        let exec = wave.exec();
+        let is_tainted = chunks.iter().fold(0, |any, chunk| any | chunk.undefined) != 0;
         for dword in 0..self.dwords() {
-            let pick = |bits: u128| u32::from_le_bytes(bits.to_le_bytes().as_chunks().0[dword % 4]);
-            let mut vector = Vector::from_fn(|lane| chunks[lane].map(pick));
-            if self.is_signed {
-                let unused = 32 - 8 * self.bytes;
-                vector.shuffle(|bits| ((bits << unused) as i32 >> unused) as u32);
+            let pick =
+                |bits: &u128| u32::from_le_bytes(bits.to_le_bytes().as_chunks().0[dword % 4]);
+            let unused = if self.is_signed { 32 - 8 * self.bytes } else { 0 };
+            let extend = |bits: u32| ((bits << unused) as i32 >> unused) as u32;
+            let bits = array::from_fn(|lane| extend(pick(&chunks[lane].bits)));
+            let undefined = || array::from_fn(|lane| extend(pick(&chunks[lane].undefined)));
+            let register = wave.load_vector(first + dword, ticket)?;
+            if is_tainted {
+                register.set(exec, &bits, Some(&undefined()));
+            } else {
+                register.set(exec, &bits, None);
             }
-            wave.load_vector(first + dword, &vector, ticket)?;
         }
         Ok(())
     }
 
-    /// What the registers from `first` on would store.
-    pub fn stored(self, wave: &Wave, first: usize) -> Outcome<[Chunk; LANES]> {
-        let mut chunks = [Chunk::default(); LANES];
-        for dword in (0..self.dwords()).rev() {
-            let vector = wave.vector(first + dword)?;
-            for (lane, chunk) in chunks.iter_mut().enumerate() {
-                *chunk = chunk.zip(vector.lane(lane), |high, low| high << 32 | u128::from(low));
-            }
+    /// Fills `chunks` with what the registers from `first` on would store.
+    pub fn store(self, wave: &Wave, first: usize, chunks: &mut Chunks) -> Outcome {
+        let mut registers = [&Vector::ZERO; 4];
+        for (dword, register) in registers.iter_mut().enumerate().take(self.dwords()) {
+            *register = wave.vector(first + dword)?;
         }
-        if self.bytes < 4 {
-            let narrow =
-                |bits| (if self.is_high { bits >> 16 } else { bits }) & low_bytes(self.bytes);
-            chunks.iter_mut().for_each(|chunk| *chunk = chunk.map(narrow));
+        let (shift, kept) = (16 * u32::from(self.is_high), low_bytes(self.bytes));
+        for (lane, chunk) in chunks.iter_mut().enumerate() {
+            let join = |[a, b, c, d]: [&Lanes; 4]| {
+                let [a, b, c, d] = [a[lane] >> shift, b[lane], c[lane], d[lane]].map(u128::from);
+                (a | b << 32 | c << 64 | d << 96) & kept
+            };
+            let bits = join(registers.map(|it| &it.bits));
+            *chunk = Chunk { bits, undefined: join(registers.map(Vector::undefined)) };
         }
-        Ok(chunks)
+        Ok(())
     }
 }

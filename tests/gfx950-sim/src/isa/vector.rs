@@ -3,8 +3,8 @@
 //! SDWA and `op_sel` choose fields of the registers, and DPP the lanes of the first source.
 
 use super::lanes::Dpp;
-use super::matrix::Matrices;
 use super::operands::{Field, Source, Target};
+use super::product::Matrices;
 use super::{Action, action, convert, float, integer};
 use crate::error::Outcome;
 use crate::formula::{Formula, INPUTS, Kind, Outputs};
@@ -14,18 +14,14 @@ use crate::wave::Wave;
 
 /// Room for operands that are not whole registers, and for results.
 pub struct Workspace {
-    operands: [Vector; INPUTS],
+    spares: [Vector; INPUTS],
     results: Outputs<LANES>,
     pub(super) matrices: Matrices,
 }
 
 impl Default for Workspace {
     fn default() -> Self {
-        Self {
-            operands: [Vector::UNDEFINED; _],
-            results: [[0; _]; _],
-            matrices: Matrices::default(),
-        }
+        Self { spares: [Vector::UNDEFINED; _], results: [[0; _]; _], matrices: Matrices::default() }
     }
 }
 
@@ -141,10 +137,8 @@ impl Operation {
     fn execute(&self, wave: &mut Wave, workspace: &mut Workspace) -> Outcome {
         let mut lanes = wave.exec();
         let mut operands = [&Vector::UNDEFINED; INPUTS];
-        for ((operand, source), spare) in
-            operands.iter_mut().zip(&self.sources).zip(&mut workspace.operands)
-        {
-            *operand = source.fetch(wave, spare)?;
+        for (index, (source, spare)) in self.sources.iter().zip(&mut workspace.spares).enumerate() {
+            operands[index] = source.fetch(wave, spare)?;
         }
         let moved;
         if let Some(dpp) = &self.dpp {

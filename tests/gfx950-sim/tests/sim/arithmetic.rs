@@ -8,9 +8,22 @@ use gfx950_sim::CodeObject;
 
 use crate::program::{Random, assemble, compile, run};
 
-/// Some IR that makes an `i64 %r` from two others, `%a` and `%b`, and the host's equal of it. Their
-/// low halves are at hand as `i32 %i, %j` and as `float %x, %y`.
-type Case = (String, fn(u64, u64) -> u64);
+/// IR that makes a `%v`, and the host's equal of it. The operands are `i64 %a, %b`. Their low
+/// halves are at hand as `i32 %i, %j` and as `float %x, %y`.
+struct Case {
+    /// The type of `%v`: `i64`, or one of 32 bits.
+    kind: &'static str,
+    body: String,
+    host: fn(u64, u64) -> u64,
+}
+
+fn case(kind: &'static str, body: &str, host: fn(u64, u64) -> u64) -> Case {
+    let widen = match kind {
+        "i64" => "%r = bitcast i64 %v to i64".to_owned(),
+        _ => format!("%w = bitcast {kind} %v to i32; %r = zext i32 %w to i64"),
+    };
+    Case { kind, body: format!("{body}; {widen}").replace(';', "\n"), host }
+}
 
 const KERNEL: &str = "
 define amdgpu_kernel void @NAME(ptr addrspace(1) %data) {
@@ -42,12 +55,12 @@ fn check(cases: &[Case]) {
     pairs.resize_with(1 << 14, || [draw(), draw()]);
 
     let mut ir = String::new();
-    for (index, (body, _)) in cases.iter().enumerate() {
+    for (index, Case { body, .. }) in cases.iter().enumerate() {
         let kernel = KERNEL.replace("NAME", &format!("case{index}"));
-        write!(ir, "{}", kernel.replace("BODY", &body.replace(';', "\n"))).unwrap();
+        write!(ir, "{}", kernel.replace("BODY", body)).unwrap();
     }
     let code = CodeObject::load(&compile("gfx950", &ir)).unwrap();
-    for (index, (body, host)) in cases.iter().enumerate() {
+    for (index, Case { kind, body, host }) in cases.iter().enumerate() {
         let halves = |value: &u64| [*value as u32, (value >> 32) as u32];
         let mut data: Vec<u32> = pairs.as_flattened().iter().flat_map(halves).collect();
         let outcome = run(&code, &format!("case{index}"), [pairs.len() as u32 / 64, 64], &mut data);
@@ -55,17 +68,12 @@ fn check(cases: &[Case]) {
         for (&[a, b], result) in pairs.iter().zip(data.chunks(4)) {
             let (result, expected) =
                 (u64::from(result[0]) | u64::from(result[1]) << 32, host(a, b));
-            let is_nan = |bits: u64| bits >> 32 == 0 && float(bits).is_nan();
-            let agrees = result == expected
-                || body.contains("bitcast float") && is_nan(result) && is_nan(expected);
+            let is_nan = |bits: u64| float(bits).is_nan();
+            let agrees =
+                result == expected || *kind == "float" && is_nan(result) && is_nan(expected);
             assert!(agrees, "{body}: {a:#x}, {b:#x} give {result:#x}, not {expected:#x}");
         }
     }
-}
-
-/// IR that makes `%r` of a `%v` of the type `kind`, which has 32 bits.
-fn of(kind: &str, body: &str) -> String {
-    format!("{body}; %w = bitcast {kind} %v to i32; %r = zext i32 %w to i64")
 }
 
 fn float(bits: u64) -> f32 {
@@ -100,131 +108,99 @@ fn nearest(x: f64, exponent_bits: u32, mantissa_bits: u32, last: u64) -> u64 {
 
 #[test]
 fn integers() {
-    let odd = "%d = or i64 %b, 1; %e = or i32 %j, 1";
+    let bytes = "%p = bitcast i32 %i to <4 x i8>; %q = bitcast i32 %j to <4 x i8>
+        %m = mul <4 x i8> %p, %q; %v = call <4 x i8> @llvm.smax(<4 x i8> %m, <4 x i8> %p)";
+    let halves = "%p = bitcast i32 %i to <2 x i16>; %v = add <2 x i16> %p, <i16 -3, i16 -3>";
     check(&[
-        ("%r = mul i64 %a, %b".into(), u64::wrapping_mul),
-        ("%r = sub i64 %a, %b".into(), u64::wrapping_sub),
-        (format!("{odd}; %r = udiv i64 %a, %d"), |a, b| a / (b | 1)),
-        (format!("{odd}; %r = srem i64 %a, %d"), |a, b| {
+        case("i64", "%v = mul i64 %a, %b", u64::wrapping_mul),
+        case("i64", "%v = sub i64 %a, %b", u64::wrapping_sub),
+        case("i64", "%d = or i64 %b, 1; %v = udiv i64 %a, %d", |a, b| a / (b | 1)),
+        case("i64", "%d = or i64 %b, 1; %v = srem i64 %a, %d", |a, b| {
             (a as i64).wrapping_rem(b as i64 | 1) as u64
         }),
-        ("%r = sdiv i64 %a, 1000".into(), |a, _| (a as i64 / 1000) as u64),
-        ("%r = call i64 @llvm.fshl(i64 %a, i64 %a, i64 %b)".into(), |a, b| a.rotate_left(b as u32)),
-        ("%r = call i64 @llvm.bswap(i64 %a)".into(), |a, _| a.swap_bytes()),
-        ("%r = call i64 @llvm.ctlz(i64 %a, i1 0)".into(), |a, _| a.leading_zeros().into()),
-        (of("i32", &format!("{odd}; %v = udiv i32 %i, %e")), |a, b| {
+        case("i64", "%v = sdiv i64 %a, 1000", |a, _| (a as i64 / 1000) as u64),
+        case("i64", "%v = call i64 @llvm.fshl(i64 %a, i64 %a, i64 %b)", |a, b| {
+            a.rotate_left(b as u32)
+        }),
+        case("i64", "%v = call i64 @llvm.bswap(i64 %a)", |a, _| a.swap_bytes()),
+        case("i64", "%v = call i64 @llvm.ctlz(i64 %a, i1 0)", |a, _| a.leading_zeros().into()),
+        case("i32", "%d = or i32 %j, 1; %v = udiv i32 %i, %d", |a, b| {
             (a as u32 / (b as u32 | 1)).into()
         }),
-        (
-            of(
-                "<4 x i8>",
-                "%p = bitcast i32 %i to <4 x i8>; %q = bitcast i32 %j to <4 x i8>; \
-            %m = mul <4 x i8> %p, %q; %v = call <4 x i8> @llvm.smax(<4 x i8> %m, <4 x i8> %p)",
-            ),
-            |a, b| {
-                let byte =
-                    |at: u64| ((a >> at) as i8).wrapping_mul((b >> at) as i8).max((a >> at) as i8);
-                u32::from_le_bytes([0, 8, 16, 24].map(|at| byte(at) as u8)).into()
-            },
-        ),
-        (
-            of(
-                "<2 x i16>",
-                "%p = bitcast i32 %i to <2 x i16>; %v = add <2 x i16> %p, <i16 -3, i16 -3>",
-            ),
-            |a, _| a.wrapping_sub(3) & 0xffff | a.wrapping_sub(3 << 16) & 0xffff_0000,
-        ),
+        case("<4 x i8>", bytes, |a, b| {
+            let byte =
+                |at: u64| ((a >> at) as i8).wrapping_mul((b >> at) as i8).max((a >> at) as i8);
+            u32::from_le_bytes([0, 8, 16, 24].map(|at| byte(at) as u8)).into()
+        }),
+        case("<2 x i16>", halves, |a, _| {
+            a.wrapping_sub(3) & 0xffff | a.wrapping_sub(3 << 16) & 0xffff_0000
+        }),
     ]);
 }
 
 #[test]
 fn floats() {
-    let single = |body| of("float", body);
+    let doubles = "%p = uitofp i32 %i to double; %q = fpext float %y to double
+        %m = fmul double %p, 10.0; %n = fsub double %m, %q; %v = fptrunc double %n to float";
+    let pairs = "%p = bitcast i64 %a to <2 x float>; %q = bitcast i64 %b to <2 x float>
+        %s = shufflevector <2 x float> %q, <2 x float> %q, <2 x i32> <i32 1, i32 0>
+        %m = fsub <2 x float> %p, %s; %n = fmul <2 x float> %m, <float 2.0, float 0.0>
+        %v = call float @llvm.vector.reduce.fadd(float -0.0, <2 x float> %n)";
     check(&[
-        (single("%v = fdiv float %x, %y"), |a, b| bits(float(a) / float(b))),
-        (single("%v = call float @llvm.sqrt(float %x)"), |a, _| bits(float(a).sqrt())),
-        (single("%v = call float @llvm.round(float %x)"), |a, _| bits(float(a).round())),
-        (single("%v = frem float %x, %y"), |a, b| bits(float(a) % float(b))),
-        (single("%v = sitofp i64 %a to float"), |a, _| bits(a as i64 as f32)),
-        (single("%v = uitofp i64 %a to float"), |a, _| bits(a as f32)),
-        ("%r = call i64 @llvm.fptosi.sat(float %x)".into(), |a, _| float(a) as i64 as u64),
-        (
-            single(
-                "%p = bitcast i64 %a to <2 x float>; %q = bitcast i64 %b to <2 x float>; \
-            %s = shufflevector <2 x float> %q, <2 x float> %q, <2 x i32> <i32 1, i32 0>; \
-            %m = fsub <2 x float> %p, %s; %n = fmul <2 x float> %m, <float 2.0, float 0.0>; \
-            %v = call float @llvm.vector.reduce.fadd(float -0.0, <2 x float> %n)",
-            ),
-            |a, b| bits((float(a) - float(b >> 32)) * 2.0 + (float(a >> 32) - float(b)) * 0.0),
-        ),
+        case("float", "%v = fdiv float %x, %y", |a, b| bits(float(a) / float(b))),
+        case("float", "%v = call float @llvm.sqrt(float %x)", |a, _| bits(float(a).sqrt())),
+        case("float", "%v = call float @llvm.round(float %x)", |a, _| bits(float(a).round())),
+        case("float", "%v = frem float %x, %y", |a, b| bits(float(a) % float(b))),
+        case("float", "%v = sitofp i64 %a to float", |a, _| bits(a as i64 as f32)),
+        case("float", "%v = uitofp i64 %a to float", |a, _| bits(a as f32)),
+        case("i64", "%v = call i64 @llvm.fptosi.sat(float %x)", |a, _| float(a) as i64 as u64),
+        case("float", doubles, |a, b| {
+            bits((f64::from(a as u32) * 10.0 - f64::from(float(b))) as f32)
+        }),
+        case("float", pairs, |a, b| {
+            bits((float(a) - float(b >> 32)) * 2.0 + (float(a >> 32) - float(b)) * 0.0)
+        }),
     ]);
 }
 
 #[test]
 fn narrow_floats() {
-    // `%f` is a float of moderate size, and `%s` a scale from 1/2 to 4.
-    let moderate = "%k = and i32 %i, u0x87ff0000; %l = add i32 %k, u0x3b800000; \
-        %f = bitcast i32 %l to float; %m = and i32 %j, u0x01ffffff; %n = add i32 %m, u0x3f000000; \
-        %s = bitcast i32 %n to float";
+    // `%f` is a float of moderate size, and `%s` a scale whose exponent is from -1 to 2.
+    let moderate = "%k = and i32 %i, u0x87ff0000; %l = add i32 %k, u0x3b800000
+        %m = and i32 %j, u0x01ffffff; %n = add i32 %m, u0x3f000000
+        %f = bitcast i32 %l to float; %s = bitcast i32 %n to float";
     fn f(a: u64) -> f64 {
         float((a & 0x87ff_0000) + 0x3b80_0000).into()
     }
     fn s(b: u64) -> f64 {
         float((b & 0x0180_0000) + 0x3f00_0000).into()
     }
-    let with = |kind, body: &str| of(kind, &format!("{moderate}; {body}"));
-    let scaled = "@llvm.amdgcn.cvt.scalef32.pk";
+    let convert = |kind, call: &str, host| {
+        case(kind, &format!("{moderate}; %v = call {kind} @llvm.amdgcn.cvt.{call}"), host)
+    };
+    let to_bf8 =
+        "scalef32.pk.bf8.f32(<2 x i16> splat (i16 0), float 0.0, float %f, float %s, i1 0)";
+    let to_fp4 = "scalef32.pk.fp4.f32(i32 %j, float %f, float 0.0, float %s, i32 1)";
+    let squares = "%k = and i32 %i, u0xbfffbfff; %p = bitcast i32 %k to <2 x half>
+        %c = bitcast i32 u0x3c000000 to <2 x half>
+        %v = call <2 x half> @llvm.fma(<2 x half> %p, <2 x half> %p, <2 x half> %c)";
     check(&[
-        (
-            with(
-                "i32",
-                "%v = call i32 @llvm.amdgcn.cvt.pk.fp8.f32(float %f, float 1.0, i32 %j, i1 1)",
-            ),
-            |a, b| b & 0xffff | nearest(f(a), 4, 3, 0x7e) << 16 | 0x38 << 24,
-        ),
-        (
-            with(
-                "<2 x i16>",
-                &format!(
-                    "%v = call <2 x i16> {scaled}.bf8.f32(<2 x i16> zeroinitializer, \
-            float 0.0, float %f, float %s, i1 0)"
-                ),
-            ),
-            |a, b| nearest(f(a) / s(b), 5, 2, 0x7b) << 8,
-        ),
-        (
-            with(
-                "i32",
-                &format!(
-                    "%v = call i32 {scaled}.fp4.f32(i32 %j, float %f, float 0.0, float %s, i32 1)"
-                ),
-            ),
-            |a, b| b & 0xffff_00ff | nearest(f(a) / s(b), 2, 1, 7) << 8,
-        ),
-        (
-            with(
-                "<2 x bfloat>",
-                &format!("%v = call <2 x bfloat> {scaled}.bf16.fp4(i32 %i, float %s, i32 2)"),
-            ),
-            |a, b| {
-                let half = |at: u64| bits((value(a >> at, 2, 1) * s(b)) as f32) >> 16;
-                half(16) | half(20) << 16
-            },
-        ),
-        (of("float", "%v = call float @llvm.amdgcn.cvt.f32.fp8(i32 %i, i32 1)"), |a, _| {
+        convert("i32", "pk.fp8.f32(float %f, float 1.0, i32 %j, i1 1)", |a, b| {
+            b & 0xffff | nearest(f(a), 4, 3, 0x7e) << 16 | 0x38 << 24
+        }),
+        convert("<2 x i16>", to_bf8, |a, b| nearest(f(a) / s(b), 5, 2, 0x7b) << 8),
+        convert("i32", to_fp4, |a, b| b & 0xffff_00ff | nearest(f(a) / s(b), 2, 1, 7) << 8),
+        convert("<2 x bfloat>", "scalef32.pk.bf16.fp4(i32 %i, float %s, i32 2)", |a, b| {
+            let half = |at: u64| bits((value(a >> at, 2, 1) * s(b)) as f32) >> 16;
+            half(16) | half(20) << 16
+        }),
+        convert("float", "f32.fp8(i32 %i, i32 1)", |a, _| {
             bits(if a >> 8 & 0x7f == 0x7f { f32::NAN } else { value(a >> 8, 4, 3) as f32 })
         }),
-        (
-            of(
-                "<2 x half>",
-                "%k = and i32 %i, u0xbfffbfff; %p = bitcast i32 %k to <2 x half>; \
-            %v = call <2 x half> @llvm.fma(<2 x half> %p, <2 x half> %p, <2 x half> <half 0.0, half 1.0>)",
-            ),
-            |a, _| {
-                let square = |at: u64| value(a >> at & 0xbfff, 5, 10).powi(2);
-                nearest(square(0), 5, 10, 0x7c00) | nearest(square(16) + 1.0, 5, 10, 0x7c00) << 16
-            },
-        ),
+        case("<2 x half>", squares, |a, _| {
+            let square = |at: u64| value(a >> at & 0xbfff, 5, 10).powi(2);
+            nearest(square(0), 5, 10, 0x7c00) | nearest(square(16) + 1.0, 5, 10, 0x7c00) << 16
+        }),
     ]);
 }
 
@@ -276,7 +252,8 @@ fn an_mfma_may_write_over_part_of_its_addend() {
             (0..4).map(|at| format!("v_mov_b32 v{}, {};", addend + at, at + 1)).collect();
         let [addend, target] = [addend, target].map(|first| format!("v[{first}:{}]", first + 3));
         let body = format!(
-            "{fill} v_mov_b64 v[2:3], 0; v_mfma_i32_16x16x32_i8 {target}, v[2:3], v[2:3], {addend}; \
+            "{fill} v_mov_b64 v[2:3], 0
+             v_mfma_i32_16x16x32_i8 {target}, v[2:3], v[2:3], {addend}
              global_store_dwordx4 v2, {target}, s[2:3]"
         );
         let mut data = [0; 4];

@@ -91,6 +91,7 @@ fn unwritten_bits_may_be_computed_on_and_then_dropped() {
 fn unwritten_state_steers_nothing() {
     check("global_load_dword v2, ?, s[2:3]", ["v1", "v9"], "global_load", "in an address");
     check("ds_read_b32 v2, ?", ["v1", "v9"], "ds_read", "in an address");
+    check("s_cmp_eq_u32 ?, 12345; s_cbranch_scc1 0", ["s2", "s9"], "s_cbranch", "in a branch");
     check("s_cmp_lt_u32 ?, 5; s_cbranch_scc1 0", ["s2", "s9"], "s_cbranch", "in a branch");
     let divergence = "v_cmp_lt_i32 vcc, 5, ?; s_and_saveexec_b64 s[4:5], vcc";
     check(divergence, ["v0", "v9"], "s_and_saveexec", "in EXEC");

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use gfx950_sim::{CodeObject, Error, Launch, Memory, Report};
 
-/// A kernel's only argument is the address of its data. It has 4 KiB of LDS and 16 bytes of scratch.
+/// A kernel's one argument is the address of its data. It has 4 KiB of LDS and 16 bytes of scratch.
 /// Its body starts with that address in `s[2:3]`, the thread in `v0`, and four times that in `v1`.
 const ASSEMBLY: &str = r#"
 .text

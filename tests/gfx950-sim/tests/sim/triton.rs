@@ -5,7 +5,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use gfx950_sim::{CodeObject, Error, Fault, Kernel, Launch, Memory, WrongRule};
+use gfx950_sim::{CodeObject, Error, Fault, Kernel, Launch, Memory, Report, WrongRule};
 
 use crate::program::{Random, upload};
 
@@ -107,8 +107,8 @@ impl Gemm {
         self.code.kernel("gemm").unwrap()
     }
 
-    /// The share of the outputs that `kernel` gets right.
-    fn score(&self, kernel: &Kernel, wrong_rule: Option<WrongRule>) -> Result<f64, Error> {
+    /// The share of the outputs that `kernel` gets right, and its report.
+    fn run(&self, kernel: &Kernel, wrong_rule: Option<WrongRule>) -> Result<(f64, Report), Error> {
         let memory = Memory::default();
         let mut output = vec![0; 4 * self.exact.len()];
         let c = memory.allocate(output.len())?;
@@ -126,19 +126,19 @@ impl Gemm {
             wrong_rule,
             ..Launch::default()
         };
-        kernel.launch(&memory, &launch)?;
+        let report = kernel.launch(&memory, &launch)?;
         memory.read(c, &mut output)?;
         let values = output.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
         let right = values.zip(&self.exact).filter(|(value, exact)| value == *exact).count();
-        Ok(right as f64 / self.exact.len() as f64)
+        Ok((right as f64 / self.exact.len() as f64, report))
     }
 }
 
 #[test]
 fn every_gemm_is_exact() {
     for gemm in GEMMS.iter() {
-        let score = gemm.score(gemm.kernel(), None).map_err(|error| error.to_string());
-        assert_eq!(score, Ok(1.0), "{}", gemm.name);
+        let (score, _) = gemm.run(gemm.kernel(), None).unwrap_or_else(|error| panic!("{error}"));
+        assert_eq!(score, 1.0, "{}", gemm.name);
     }
 }
 
@@ -158,7 +158,7 @@ fn a_wrong_lane_rule_gives_wrong_answers() {
     ];
     for (rule, names) in cases {
         for gemm in names.iter().copied().map(Gemm::named) {
-            let score = gemm.score(gemm.kernel(), Some(rule)).unwrap();
+            let (score, _) = gemm.run(gemm.kernel(), Some(rule)).unwrap();
             assert!(score < 0.3, "under {rule:?}, {} still gets {score} right", gemm.name);
         }
     }
@@ -203,11 +203,19 @@ fn a_gemm_faults_without_its_barriers_or_its_waits_for_direct_loads() {
             *word = patch(u32::from_le_bytes(*word)).to_le_bytes();
         }
         let code = CodeObject::load(&file).unwrap();
-        match Gemm::named("bf16").score(&code.kernels()[0], None) {
+        match Gemm::named("bf16").run(&code.kernels()[0], None).map(|(score, _)| score) {
             Err(Error::Fault { fault, .. })
                 if matches!(*fault, Fault::Race { .. } | Fault::Undefined(_)) => {}
             other => panic!("{other:?}"),
         }
+    }
+}
+
+/// Triton lays LDS out for the real banks, so a wrong idea of the phases would find conflicts.
+#[test]
+fn tritons_operand_reads_have_no_bank_conflicts() {
+    for gemm in ["mxfp8_32", "mxfp8_transposed", "f16_transposed_32", "bf16"].map(Gemm::named) {
+        assert_eq!(gemm.run(gemm.kernel(), None).unwrap().1.bank_conflicts, [], "{}", gemm.name);
     }
 }
 
