@@ -43,9 +43,15 @@ impl Variant {
         self.executable.compiled().map(|compiled| &compiled.plan)
     }
 
-    /// The assembly text: PTX for an NVIDIA GPU. On the CPU there is none.
+    /// The assembly text: PTX for an NVIDIA GPU, AMDGCN for an AMD one. On the CPU there is none.
     pub fn assembly(&self) -> Option<&str> {
         self.executable.compiled().map(|compiled| &*compiled.assembly)
+    }
+
+    /// How its code is launched, for tests that run it themselves.
+    #[doc(hidden)]
+    pub fn interface(&self) -> Option<&zellige_codegen::Launch> {
+        self.executable.compiled().map(|compiled| &compiled.launch)
     }
 
     /// The MLIR that the compiler makes of it.

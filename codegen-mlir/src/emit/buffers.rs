@@ -17,8 +17,9 @@ use crate::passes::transfers::{Engine, Prefetch};
 struct Frame<'c> {
     /// It begins at the tile's first element, whether or not that is in bounds.
     descriptor: Ssa<'c>,
-    /// Whether the tile is in bounds along the axes where it has one position.
-    exists: Ssa<'c>,
+    /// Whether the tile is in bounds along the axes where it has one position that does not move.
+    /// That is left to the offsets, as scalar registers are scarce in a loop.
+    is_placed: Ssa<'c>,
     /// The other axes.
     sides: Vec<FrameSide<'c>>,
 }
@@ -44,8 +45,10 @@ enum Edges<'c> {
 impl<'c> Frame<'c> {
     /// The offset of `coordinate`, which is out of range unless it `is_wanted`.
     fn offset(&self, coordinate: &[Ssa<'c>], is_wanted: Ssa<'c>) -> Ssa<'c> {
-        let zero = coordinate[0].like(0);
-        let (mut offset, mut valid, mut beyond) = (zero, is_wanted, zero);
+        /// With a constant of its own, the last choice is not merged into the first.
+        const BEYOND: usize = OUT_OF_RANGE | OUT_OF_RANGE >> 1;
+        let (mut offset, mut valid, mut moving) =
+            (coordinate[0].like(0), is_wanted & self.is_placed, Vec::new());
         for &FrameSide { axis, tile_axis, edges, phase, stride_bytes } in &self.sides {
             let further = coordinate[tile_axis] * axis.spacing;
             offset = offset + (phase + further) / axis.block * stride_bytes;
@@ -56,12 +59,13 @@ impl<'c> Frame<'c> {
                         true => start.compare("slt", extent - further.to_bits(64)),
                         false => (start + further.to_bits(64)).below(extent),
                     };
-                    beyond = beyond | is_inside.select(zero, OUT_OF_RANGE);
+                    moving.push(is_inside);
                 }
             }
         }
         // What moves comes last, so that all the rest can leave the loop.
-        valid.select(offset, OUT_OF_RANGE) | beyond
+        let offset = valid.select(offset, OUT_OF_RANGE);
+        moving.into_iter().fold(offset, |offset, is_inside| is_inside.select(offset, BEYOND))
     }
 }
 
@@ -88,7 +92,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
     ) -> Frame<'c> {
         let class = self.kernel[access.buffer].class;
         let mut address = self.param(Param::Address(access.buffer));
-        let (mut exists, mut sides) = (is_possible, Vec::new());
+        let (mut exists, mut is_placed, mut sides) = (is_possible, self.b.bool(true), Vec::new());
         for (index, &axis) in access.axes.iter().enumerate() {
             let (start, bounds) = (self.scalar(axis.start), self.bounds(access, index));
             let stride = match class.unit_axis == Some(index) {
@@ -99,7 +103,8 @@ impl<'c, 'a> Emitter<'c, 'a> {
             let block = first.binary("arith.shrsi", axis.block.ilog2() as usize);
             address = address + block * stride_bytes;
             match axis.tile_axis.filter(|&tile_axis| shape[tile_axis] > 1) {
-                None => exists = exists & start.below(bounds.extent),
+                None if moves(axis.start) => exists = exists & start.below(bounds.extent),
+                None => is_placed = is_placed & start.below(bounds.extent),
                 Some(tile_axis) => {
                     let is_natural = self.kernel.facts(axis.start).is_non_negative();
                     let edges = if moves(axis.start) {
@@ -117,7 +122,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 }
             }
         }
-        Frame { descriptor: self.buffers().describe(address, exists), exists, sides }
+        Frame { descriptor: self.buffers().describe(address, exists), is_placed, sides }
     }
 
     /// The offset and the registers of each of this thread's vectors of `length` elements.
@@ -148,7 +153,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
         {
             let mut words = self.buffers().load(frame.descriptor, offset, length * dtype.bytes());
             if fill != 0 {
-                let valid = frame.exists & offset.below(OUT_OF_RANGE);
+                let valid = offset.below(OUT_OF_RANGE);
                 let fill = self.pack(dtype, &vec![self.literal(dtype, fill); length]);
                 words
                     .iter_mut()

@@ -40,7 +40,7 @@ impl<'c> Emitter<'c, '_> {
             _ => None,
         });
         for map in loads.chain(transfers.bulk_stores.values().map(|store| &store.map)) {
-            self.isa.prefetch_tensor_map(self.param(Param::TensorMap(map.clone())));
+            self.engines().prefetch_tensor_map(self.param(Param::TensorMap(map.clone())));
         }
     }
 
@@ -95,7 +95,7 @@ impl<'c> Emitter<'c, '_> {
             for row in (0..share).step_by(*box_rows).map(|row| first_row + row) {
                 let target = start + row * layout.row_bytes() + strip * layout.strip_bytes();
                 let corner = corner.moved(row, strip * layout.strip_columns());
-                self.isa.bulk_load(map, &corner, target, barrier, *multicast);
+                self.engines().bulk_load(map, &corner, target, barrier, *multicast);
             }
         }
     }
@@ -122,14 +122,14 @@ impl<'c> Emitter<'c, '_> {
             let vectors = self.pack_piece(tile, piece, first);
             // The last tile's pieces are long gone, so waiting for all of them costs nothing.
             if index == 0 || index >= buffers {
-                self.isa.await_bulk_reads(if index == 0 { 0 } else { buffers - 1 });
-                self.isa.sync_warp();
+                self.engines().await_bulk_reads(if index == 0 { 0 } else { buffers - 1 });
+                self.engines().sync_warp();
             }
             self.stage_piece(tile, piece, buffer, vectors);
-            self.isa.publish_shared();
-            self.isa.sync_warp();
-            b.when(self.isa.elect() & self.may_store, || {
-                self.isa.bulk_store(
+            self.engines().publish_shared();
+            self.engines().sync_warp();
+            b.when(self.engines().elect() & self.may_store, || {
+                self.engines().bulk_store(
                     map,
                     &corner.moved(self.warp * rows + first[0], first[1]),
                     buffer,
@@ -175,7 +175,7 @@ impl<'c> Emitter<'c, '_> {
                 let words: Vec<_> = fragment.iter().map(|(_, words)| words[0]).collect();
                 let mut address_of =
                     |from: [Ssa<'c>; 2]| Addresses::new(piece, buffer, &from).at(&fragment[0].0);
-                self.isa.store_fragment(self.lane, &words, &mut address_of);
+                self.engines().store_fragment(self.lane, &words, &mut address_of);
             }
             return;
         }

@@ -65,7 +65,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
     }
 
     fn pin_all(&self, registers: &[Ssa<'c>]) -> Vec<Ssa<'c>> {
-        registers.iter().map(|&register| self.isa.pin(register)).collect()
+        registers.iter().map(|&register| self.engines().pin(register)).collect()
     }
 
     /// What `dot` adds to, in the layout of its `result`.
@@ -139,18 +139,23 @@ impl<'c, 'a> Emitter<'c, 'a> {
             let depths = k..depth.min(k + run);
             let chunks: Vec<_> =
                 mma.corners().map(|at| (at, self.terms(dot, mma, at, depths.clone()))).collect();
-            self.isa.begin_group();
+            self.engines().begin_group();
             for (corner, terms) in chunks {
                 let registers = mma.sum.registers(corner);
                 let old: Vec<_> = registers.iter().map(|&register| sum[register]).collect();
-                let new =
-                    self.isa.multiply(mma, self.warp, &terms, &old, k > 0 || dot.sum.is_some());
+                let new = self.engines().multiply(
+                    mma,
+                    self.warp,
+                    &terms,
+                    &old,
+                    k > 0 || dot.sum.is_some(),
+                );
                 registers
                     .into_iter()
                     .zip(new)
                     .for_each(|(register, element)| sum[register] = element);
             }
-            self.isa.commit_group();
+            self.engines().commit_group();
         }
         self.define(result, sum);
     }
@@ -161,15 +166,15 @@ impl<'c, 'a> Emitter<'c, 'a> {
         for k in (0..self.kernel.ty(dot.a).shape[1]).step_by(run) {
             for corner in mma.corners() {
                 if self.dots.unpromoted.contains_key(&result) {
-                    self.isa.await_groups(0);
+                    self.engines().await_groups(0);
                     self.collect(result);
                 }
                 let terms = self.terms(dot, mma, corner, k..k + run);
                 let variables = &self.dots.partial_sums[..mma.sum.offsets.len()];
                 let stale: Vec<_> = variables.iter().map(|variable| variable.get()).collect();
-                self.isa.begin_group();
-                let partial_sums = self.isa.multiply(mma, self.warp, &terms, &stale, false);
-                self.isa.commit_group();
+                self.engines().begin_group();
+                let partial_sums = self.engines().multiply(mma, self.warp, &terms, &stale, false);
+                self.engines().commit_group();
                 variables.iter().zip(&partial_sums).for_each(|(variable, &sum)| variable.set(sum));
 
                 let registers = mma.sum.registers(corner);
@@ -223,7 +228,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
             return self.define(value, self.pin_all(&sum));
         };
         for ((register, partial), factor) in registers.into_iter().zip(partial_sums).zip(factors) {
-            sum[register] = self.isa.promote(partial, factor, sum[register]);
+            sum[register] = self.engines().promote(partial, factor, sum[register]);
         }
         self.define(value, sum);
     }

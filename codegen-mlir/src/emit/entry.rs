@@ -43,8 +43,9 @@ pub fn emit<'s>(
         launch.params.iter().map(item).collect::<Vec<_>>().join(", ")
     };
     let isa: &dyn Isa<'_> = &*isa;
-    let attributes = list(&|p| {
-        if matches!(p, Param::TensorMap(_)) { isa.tensor_map_attributes() } else { "{}" }
+    let attributes = list(&|p| match isa.engines() {
+        Some(engines) if matches!(p, Param::TensorMap(_)) => engines.tensor_map_attributes(),
+        _ => "{}",
     });
     let function =
         (b.op("llvm.func").string("sym_name", symbol).flag("gpu.kernel", true).region(body))
@@ -78,6 +79,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
             kernel,
             program: &decisions.schedule.consumer,
             params: Vec::new(),
+            zero: b.i64(0),
             lane: thread % lanes,
             warp: isa.uniform(thread / lanes),
             values: HashMap::new(),
@@ -96,14 +98,14 @@ impl<'c, 'a> Emitter<'c, 'a> {
         };
         let consumers = decisions.layouts.team.warps;
         b.when(self.warp.equals(consumers), || {
-            b.when(self.isa.elect(), || self.prefetch_tensor_maps())
+            b.when(self.engines().elect(), || self.prefetch_tensor_maps())
         });
         b.when(self.isa.thread_index().equals(0), || self.init_rings());
-        self.isa.publish_barriers(self.cluster() > 1);
+        self.engines().publish_barriers(self.cluster() > 1);
 
         // ptxas trades registers only between the arms of one branch.
         b.branch(self.warp.below(consumers), |is_consumer| {
-            self.isa.trade_registers(
+            self.engines().trade_registers(
                 !is_consumer,
                 consumers,
                 decisions.machine().registers(consumers),
@@ -124,7 +126,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
         self.role(&self.decisions.schedule.consumer);
         // Shared memory ends with the block, and the last pieces may still be there.
         if !self.decisions.transfers.bulk_stores.is_empty() {
-            self.isa.await_bulk_reads(0);
+            self.engines().await_bulk_reads(0);
         }
     }
 

@@ -54,7 +54,7 @@ impl<'c> Emitter<'c, '_> {
         let blocks = self.isa.block_count().unwrap_or_else(|| self.param(Param::Blocks));
         let takers = (blocks / self.cluster()).to_bits(64);
         let dies = if band > 1 { self.decisions.machine().dies() } else { 1 };
-        let (beside_grids, lane) = (self.may_store, self.lane);
+        let (beside_grids, zero, lane) = (self.may_store, self.zero, self.lane);
         b.repeat([self.next_step.get(), total, takers], |step| {
             let place = if dies > 1 { by_dies(step, total, dies) } else { step };
             let indices =
@@ -64,7 +64,8 @@ impl<'c> Emitter<'c, '_> {
             self.may_store = b.bool(true);
             // The assembler cannot tell that this adds zero, and hoists nothing that follows from it.
             if !self.hoisting_pays() {
-                self.lane = (lane + (step >> 62).to_bits(32)) % self.decisions.machine().lanes();
+                self.zero = step >> 62;
+                self.lane = (lane + self.zero.to_bits(32)) % self.decisions.machine().lanes();
             }
             if let Some(axis) = paired {
                 // At an odd edge, the second block stands in only to fetch its half for the first.
@@ -75,7 +76,7 @@ impl<'c> Emitter<'c, '_> {
             self.next_step.set(step + takers);
         });
         self.next_step.set(self.next_step.get() - total);
-        (self.may_store, self.lane) = (beside_grids, lane);
+        (self.may_store, self.zero, self.lane) = (beside_grids, zero, lane);
     }
 
     /// Whether addresses are worth keeping in registers from one step to the next. Without a

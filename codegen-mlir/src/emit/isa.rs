@@ -36,7 +36,7 @@ impl Target {
 
 /// All that the emitter needs of a target. The passes call only for the units that its machine has.
 pub trait Isa<'c>: Threads<'c> + Numbers<'c> + Memory<'c> + WarpMatrices<'c> {
-    fn engines(&self) -> Option<&(dyn Engines<'c> + 'c)> {
+    fn engines(&self) -> Option<&dyn Engines<'c>> {
         None
     }
 
@@ -52,14 +52,6 @@ pub trait Isa<'c>: Threads<'c> + Numbers<'c> + Memory<'c> + WarpMatrices<'c> {
 /// Units that work beside the threads, and the warps that drive them.
 pub trait Engines<'c>: Roles<'c> + Copies<'c> + Matrices<'c> {}
 
-impl<'c> std::ops::Deref for dyn Isa<'c> + '_ {
-    type Target = dyn Engines<'c> + 'c;
-
-    fn deref(&self) -> &Self::Target {
-        self.engines().expect("the passes use engines only where the machine has them")
-    }
-}
-
 /// Who a thread is, and how threads meet.
 pub trait Threads<'c> {
     /// The attributes that make a function the entry point of `launch`.
@@ -68,6 +60,11 @@ pub trait Threads<'c> {
     fn thread_index(&self) -> Ssa<'c>;
 
     fn block_index(&self) -> Ssa<'c>;
+
+    /// The entry point's parameter at `zero + index`, if each use had better load it again.
+    fn load_parameter(&self, _zero: Ssa<'c>, _index: usize) -> Option<Ssa<'c>> {
+        None
+    }
 
     /// `None` if the launch must tell.
     fn block_count(&self) -> Option<Ssa<'c>>;
@@ -337,8 +334,5 @@ pub fn shared_pointer<'c>(b: &'c Builder<'c>, offset: Ssa<'c>) -> Ssa<'c> {
     let pointer = b.ty("!llvm.ptr<3>");
     let symbol = format!("@{SHARED_MEMORY}");
     let start = b.op("llvm.mlir.addressof").attribute("global_name", &symbol).result(pointer);
-    // The least i32 marks an index that is an operand.
-    let indices = format!("array<i32: {}>", i32::MIN);
-    let op = b.op("llvm.getelementptr").operands(&[start, offset]).attribute("elem_type", "i8");
-    op.attribute("rawConstantIndices", &indices).result(pointer)
+    b.element_pointer(start, "i8", offset)
 }

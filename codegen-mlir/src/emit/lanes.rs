@@ -1,7 +1,7 @@
 //! Matrix products by instructions whose lanes each read their own operands and MX scales.
 //!
-//! No assembler reorders these, so the order written here is the one that runs: each operand is read
-//! a few instructions before its first use, and each partial sum is promoted a few after its last.
+//! No assembler reorders these, so the order written here is the one that runs: the operands of one
+//! batch of instructions are read before the last batch starts, and partial sums are promoted late.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -19,8 +19,9 @@ use crate::machine::{Fragments, Mma, Side};
 use crate::mlir::Ssa;
 use crate::passes::instructions::operands;
 
-/// A read takes about as long as the instructions whose wider operands have this many words in all.
-const WORDS_AHEAD: usize = 32;
+/// The instructions of a batch, which take about as long as a read, have this many words in their
+/// wider operands.
+const BATCH_WORDS: usize = 32;
 
 /// The partial sums that are under way while an earlier one is promoted.
 const PARTIALS_AHEAD: usize = 2;
@@ -49,6 +50,14 @@ struct Partial<'c> {
     sums: Vec<Ssa<'c>>,
 }
 
+/// The instructions of a batch. Longer ones wait less often, but their operands take more registers.
+fn batch_length(dot: &Dot, mma: &Mma) -> usize {
+    let bits = mma.dtypes[0].bits().max(mma.dtypes[1].bits()) as usize;
+    let length = BATCH_WORDS / (mma.a.offsets.len() * bits / 32).max(4);
+    let reuses_operands = mma.sum.layout.register_shape()[0] >= 4;
+    if reuses_operands && dot.a_scales.or(dot.b_scales).is_none() { 2 * length } else { length }
+}
+
 impl<'c, 'a> Emitter<'c, 'a> {
     pub(super) fn multiply_by_lanes(&mut self, inst: Inst, dot: &Dot, mma: &'a Mma) {
         let (result, [.., depth]) = (self.kernel.result(inst), mma.shape);
@@ -62,13 +71,18 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 (first..first + run).step_by(depth).map(move |k| (corner, k))
             })
             .collect();
-        let bits = mma.dtypes[0].bits().max(mma.dtypes[1].bits()) as usize;
-        let ahead = WORDS_AHEAD / (mma.a.offsets.len() * bits / 32).max(4);
+        let batch = batch_length(dot, mma);
 
         let mut partials = VecDeque::<Partial<'c>>::new();
         for (place, &(corner, k)) in steps.iter().enumerate() {
-            for &(corner, k) in steps[place..].iter().take(1 + ahead) {
-                sides.iter_mut().for_each(|side| drop(self.fragment(side, corner, k)));
+            if place.is_multiple_of(batch) {
+                self.isa.keep_order();
+                // Reads return in order, so the wait for a batch's first operands is then its only one.
+                for &(corner, k) in
+                    steps[place..].chunks(batch).take(2).flat_map(|it| it.iter().rev())
+                {
+                    sides.iter_mut().for_each(|side| drop(self.fragment(side, corner, k)));
+                }
             }
             self.isa.keep_order();
             let [a, b] = sides.each_mut().map(|side| self.fragment(side, corner, k));

@@ -34,7 +34,7 @@ use std::collections::HashMap;
 pub use entry::emit;
 use zellige_dsl::ir::{Block, Inst, Kernel, Op, Value};
 
-use self::isa::Isa;
+use self::isa::{Engines, Isa};
 use crate::Param;
 use crate::layout::Layout;
 use crate::mlir::{Builder, Ssa, Variable};
@@ -60,6 +60,8 @@ struct Emitter<'c, 'a> {
     program: &'a Program,
     /// The entry point's parameters so far.
     params: Vec<(Param, Ssa<'c>)>,
+    /// An `i64` zero. Inside a grid step it may hide that, to keep what follows from it there.
+    zero: Ssa<'c>,
     lane: Ssa<'c>,
     warp: Ssa<'c>,
     values: HashMap<Value, Held<'c>>,
@@ -88,10 +90,10 @@ impl<'c, 'a> Emitter<'c, 'a> {
                 Step::Turn { batch } => self.turn(batch),
                 Step::Settle => self.settle(),
                 Step::Issue { dot, follows_on } => self.issue(dot, follows_on),
-                Step::Await { pending } => self.isa.await_groups(pending),
+                Step::Await { pending } => self.engines().await_groups(pending),
                 Step::Collect(value) => self.collect(value),
                 Step::Baton(action) => {
-                    self.isa.baton(action, self.warp, self.decisions.layouts.team.warps)
+                    self.engines().baton(action, self.warp, self.decisions.layouts.team.warps)
                 }
             }
         }
@@ -128,6 +130,10 @@ impl<'c, 'a> Emitter<'c, 'a> {
         }
     }
 
+    fn engines(&self) -> &'a dyn Engines<'c> {
+        self.isa.engines().expect("the passes use engines only where the machine has them")
+    }
+
     fn layout(&self, value: Value) -> &'a Layout {
         self.decisions.layouts.of(value)
     }
@@ -154,12 +160,13 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     /// The entry point's parameter `param`, which is added on first use.
     fn param(&mut self, param: Param) -> Ssa<'c> {
-        if let Some((_, value)) = self.params.iter().find(|(known, _)| *known == param) {
-            return *value;
-        }
-        let value = self.b.parameter(self.b.ty(entry::param_type(&param)));
-        self.params.push((param, value));
-        value
+        let index =
+            self.params.iter().position(|(known, _)| *known == param).unwrap_or_else(|| {
+                let value = self.b.parameter(self.b.ty(entry::param_type(&param)));
+                self.params.push((param, value));
+                self.params.len() - 1
+            });
+        self.isa.load_parameter(self.zero, index).unwrap_or(self.params[index].1)
     }
 
     fn sync_consumers(&self) {
@@ -172,7 +179,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
     fn fence(&self) {
         if !self.decisions.transfers.bulk_stores.is_empty() {
-            self.isa.fence_bulk_stores();
+            self.engines().fence_bulk_stores();
         }
         self.isa.await_accesses();
         self.sync_consumers();

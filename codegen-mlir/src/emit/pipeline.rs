@@ -28,6 +28,11 @@ impl<'c> Emitter<'c, '_> {
         (self.scalar(start), self.scalar(end), step)
     }
 
+    fn ends_with_a_tensor(&self, batch: &Batch) -> bool {
+        let end = batch.owner.and_then(|owner| self.kernel.controls(owner).pop());
+        matches!(end.and_then(|end| self.kernel.defining_op(end)), Some(Op::Dim { .. }))
+    }
+
     pub(super) fn prime(&mut self, batch: usize) {
         let (b, batch) = (self.b, &self.decisions.rings.batches[batch]);
         let (start, end, step) = self.loop_range(batch);
@@ -56,12 +61,13 @@ impl<'c> Emitter<'c, '_> {
             self.sync_consumers();
         }
         self.define(counter, [now]);
-        self.advance(batch.ring);
+        let stage = self.cursors[batch.ring].stage;
+        if fetches_first { stage.set(stage.get() ^ 1) } else { self.advance(batch.ring) }
     }
 
     /// Waits until the copies of at most `pending` steps have not landed.
     fn await_steps(&self, batch: &Batch, pending: usize) {
-        let Some(buffers) = self.isa.buffers() else { return self.isa.await_copies(pending) };
+        let Some(buffers) = self.isa.buffers() else { return self.engines().await_copies(pending) };
         let copies: usize = batch.loads.iter().map(|&load| self.direct_copies(load)).sum();
         buffers.await_copies(pending * copies);
     }
@@ -69,7 +75,7 @@ impl<'c> Emitter<'c, '_> {
     pub(super) fn settle(&self) {
         match self.isa.buffers() {
             Some(buffers) => buffers.await_copies(0),
-            None => self.isa.await_copies(0),
+            None => self.engines().await_copies(0),
         }
     }
 
@@ -77,12 +83,14 @@ impl<'c> Emitter<'c, '_> {
     /// which keeps the loop free of branches.
     fn fetch_step(&mut self, batch: &Batch, at: Ssa<'c>, end: Ssa<'c>, stage: Ssa<'c>) {
         self.define(self.kernel[batch.block].params[0], [at]);
-        let exists = at.compare("slt", end);
+        // A loop that ends with a tensor is past its bounds too, which buffers check in any case.
+        let is_checked = self.decisions.transfers.uses_buffers && self.ends_with_a_tensor(batch);
+        let exists = if is_checked { self.b.bool(true) } else { at.compare("slt", end) };
         for (slot, &load) in batch.loads.iter().enumerate() {
             self.copy_tile(batch, load, self.slot_start(batch.ring, slot, stage), exists);
         }
         if !self.decisions.transfers.uses_buffers {
-            self.isa.commit_copies();
+            self.engines().commit_copies();
         }
     }
 
@@ -107,7 +115,8 @@ impl<'c> Emitter<'c, '_> {
         for Vector { offset, address, valid, .. } in self.vectors(access, &layout, *vector, exists)
         {
             let target = addresses.at(&offset);
-            let copy = || self.isa.copy(target, address, valid, vector * shared.element_bytes());
+            let copy =
+                || self.engines().copy(target, address, valid, vector * shared.element_bytes());
             match is_inside(&layout, &origin, &offset) {
                 Some(inside) => self.b.when(inside & is_first, copy),
                 None if layout.has_copies() => self.b.when(is_first, copy),

@@ -40,8 +40,8 @@ impl<'c> Emitter<'c, '_> {
             let writers = usize::from(form.bulk_bytes > 0) + form.copying_lanes;
             let readers = warps * if form.multicast { PAIR } else { 1 };
             for stage in (0..decisions.allocation.stages(ring)).map(|stage| self.b.i32(stage)) {
-                self.isa.init_barrier(self.item(Area::Full { ring }, stage), writers);
-                self.isa.init_barrier(self.item(Area::Empty { ring }, stage), readers);
+                self.engines().init_barrier(self.item(Area::Full { ring }, stage), writers);
+                self.engines().init_barrier(self.item(Area::Empty { ring }, stage), readers);
             }
         }
     }
@@ -67,7 +67,7 @@ impl<'c> Emitter<'c, '_> {
     fn await_empty(&self, ring: usize) {
         let Cursor { stage, lap, .. } = self.cursors[ring];
         // In the first lap this waits for the lap before, which counts as over.
-        self.isa.wait(self.item(Area::Empty { ring }, stage.get()), lap.get() ^ 1);
+        self.engines().wait(self.item(Area::Empty { ring }, stage.get()), lap.get() ^ 1);
     }
 
     pub(super) fn fill(&mut self, batch: usize) {
@@ -83,8 +83,8 @@ impl<'c> Emitter<'c, '_> {
 
         self.await_empty(batch.ring);
         if ring.bulk_bytes > 0 {
-            b.when(self.isa.elect(), || {
-                self.isa.arrive_expecting(full, ring.bulk_bytes);
+            b.when(self.engines().elect(), || {
+                self.engines().arrive_expecting(full, ring.bulk_bytes);
                 for (access, prefetch, slot) in loads.clone() {
                     self.bulk_load(
                         access,
@@ -104,9 +104,11 @@ impl<'c> Emitter<'c, '_> {
             }
         }
         if ring.copying_lanes > 0 {
-            b.when(self.lane.below(ring.copying_lanes), || self.isa.arrive_after_copies(full));
+            b.when(self.lane.below(ring.copying_lanes), || {
+                self.engines().arrive_after_copies(full)
+            });
             // Lanes that ran on to the next wait would hold up those that copy.
-            self.isa.sync_warp();
+            self.engines().sync_warp();
         }
         self.advance(batch.ring);
     }
@@ -131,7 +133,7 @@ impl<'c> Emitter<'c, '_> {
         let (lane, count) = (self.lane, vectors.count());
         let mut copy = |index: Ssa<'c>| {
             let (address, valid, offset) = self.locate_vector(vectors, index);
-            self.isa.copy(start + offset, address, valid, vectors.bytes_each());
+            self.engines().copy(start + offset, address, valid, vectors.bytes_each());
         };
         // Along one row the addresses differ by constants, so unrolling costs no registers.
         if vectors.layout.rows() == 1 && count.is_multiple_of(lanes) && count <= UNROLLED * lanes {
@@ -147,7 +149,9 @@ impl<'c> Emitter<'c, '_> {
 
     pub(super) fn acquire(&self, ring: usize) {
         let Cursor { lap, is_full, .. } = self.cursors[ring];
-        self.b.when(is_full.get().equals(0), || self.isa.wait(self.full_barrier(ring), lap.get()));
+        self.b.when(is_full.get().equals(0), || {
+            self.engines().wait(self.full_barrier(ring), lap.get())
+        });
         is_full.set(self.b.bool(false));
     }
 
@@ -168,10 +172,12 @@ impl<'c> Emitter<'c, '_> {
     fn free(&self, ring: usize, stage: Ssa<'c>, condition: Ssa<'c>) {
         let empty = self.item(Area::Empty { ring }, stage);
         let multicast = self.decisions.rings.rings[ring].multicast;
-        self.isa.sync_warp();
+        self.engines().sync_warp();
         // Lane i tells block i.
         let speaks = self.lane.below(if multicast { PAIR } else { 1 });
-        self.b.when(speaks & condition, || self.isa.arrive(empty, multicast.then_some(self.lane)));
+        self.b.when(speaks & condition, || {
+            self.engines().arrive(empty, multicast.then_some(self.lane))
+        });
     }
 
     pub(super) fn release(&self, ring: usize) {
@@ -179,7 +185,7 @@ impl<'c> Emitter<'c, '_> {
         self.advance(ring);
         // Asking now hides the question's latency behind the arithmetic that follows.
         let Cursor { lap, is_full, .. } = self.cursors[ring];
-        is_full.set(self.isa.has_flipped(self.full_barrier(ring), lap.get()));
+        is_full.set(self.engines().has_flipped(self.full_barrier(ring), lap.get()));
     }
 
     pub(super) fn release_kept(&self, ring: usize) {

@@ -182,7 +182,7 @@ impl<'c> Emitter<'c, '_> {
         self.sync_consumers();
         write(self, start);
         if self.decisions.instructions.any_is_asynchronous() {
-            self.isa.publish_shared();
+            self.engines().publish_shared();
         }
         self.sync_consumers();
         start

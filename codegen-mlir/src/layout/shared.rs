@@ -80,15 +80,20 @@ impl SharedLayout {
     pub fn for_row_bits(self, bits: &[usize], column_bytes: usize, bank_bytes: usize) -> Self {
         let Some(width) = self.swizzle_bytes else { return self };
         let clashing = bits.iter().copied().filter(|bit| bit * width >= bank_bytes);
-        let flips = (self.unit_bytes.ilog2()..width.ilog2()).rev().map(|log| 1 << log);
-        let free = flips.filter(|flip| flip & column_bytes == 0);
+        // Words may change rows too, as long as they stay in their line.
+        let reach = if self.unit_bytes == WORD_BYTES { LINE_BYTES } else { width };
+        let flips = (self.unit_bytes.ilog2()..reach.ilog2()).rev().map(|log| 1 << log);
+        let taken = bits.iter().fold(column_bytes, |taken, bit| taken | (bit * width));
+        let free = flips.filter(|flip| flip & taken == 0);
         Self { twist_bits: clashing.zip(free).map(<[usize; 2]>::from).collect(), ..self }
     }
 
     /// This plain layout, with rows that [`Self::for_row_bits`] can swizzle word by word.
     pub fn in_words(self) -> Self {
         let width = self.row_bytes();
-        if !width.is_power_of_two() || width <= WORD_BYTES || self.element_bytes > WORD_BYTES {
+        let has_words =
+            width.is_power_of_two() && (self.element_bytes..=width).contains(&WORD_BYTES);
+        if !has_words || !self.bytes().is_multiple_of(LINE_BYTES) {
             return self;
         }
         let (swizzle_bytes, twist_rows) = (Some(width.min(LINE_BYTES)), self.rows());
@@ -168,6 +173,10 @@ impl SharedLayout {
         };
         let (strip, column) = (column / self.strip_columns(), column % self.strip_columns());
         let twist = self.twist(row, width);
+        if self.unit_bytes == WORD_BYTES {
+            return strip * self.strip_bytes()
+                + ((row * width + column * self.element_bytes) ^ twist);
+        }
         strip * self.strip_bytes() + row * width + ((column * self.element_bytes) ^ twist)
     }
 
@@ -181,8 +190,9 @@ impl SharedLayout {
     /// The coordinate of the element that lies `bytes` from the tile's start.
     pub fn coordinate_at<N: Arithmetic>(&self, bytes: N) -> Vec<N> {
         let (strip, within) = (bytes / self.strip_bytes(), bytes % self.strip_bytes());
+        let straight = |width: usize| within ^ self.twist(within / width, width);
+        let within = self.swizzle_bytes.map_or(within, straight);
         let (mut row, byte) = (within / self.row_bytes(), within % self.row_bytes());
-        let byte = self.swizzle_bytes.map_or(byte, |width| byte ^ self.twist(row, width));
         let column = strip * self.strip_columns() + byte / self.element_bytes;
         let mut coordinate = vec![column; self.shape.len()];
         for axis in (0..self.shape.len()).rev().filter(|&axis| axis != self.inner) {
@@ -200,11 +210,16 @@ impl SharedLayout {
     /// add to any offset. Few moves differ in the first, so few addresses need computing: even
     /// fewer if adding it to a row never `carries` from one bit to the next.
     pub fn split_move(&self, [rows, columns]: [usize; 2], carries: bool) -> ([usize; 2], usize) {
-        let bits = || self.twist_bits.iter().map(|[bit, _]| bit);
-        let bent_rows = |width: usize| match bits().max() {
+        let bent_rows = |width: usize| match self.twist_bits.iter().map(|[bit, _]| bit).max() {
             None => rows % (self.twist_rows * width / self.unit_bytes),
             Some(highest) if carries => rows % (2 * highest),
-            Some(_) => rows & bits().sum::<usize>(),
+            Some(_) => {
+                rows & self
+                    .twist_bits
+                    .iter()
+                    .map(|[bit, flipped]| bit + flipped / width)
+                    .sum::<usize>()
+            }
         };
         let bent = match self.swizzle_bytes {
             Some(width) => [bent_rows(width), columns % self.strip_columns()],

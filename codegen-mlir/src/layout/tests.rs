@@ -256,6 +256,24 @@ proptest! {
     }
 
     #[test]
+    fn words_are_swizzled_across_short_rows(
+        columns in select(vec![4, 8, 16, 256]),
+        row_bits in select(vec![&[1, 2, 4, 8][..], &[1, 2, 16, 32]]),
+        from in [0..64usize, 0..4usize],
+        rows in 0..64usize,
+    ) {
+        let plain = SharedLayout::plain(&Type::new(DType::E8M0, [128, columns]), 1);
+        let layout = plain.in_words().for_row_bits(row_bits, 0, 128);
+        let row = |lane: usize| (0..4).map(|bit| (lane >> bit) % 2 * row_bits[bit]).sum();
+        let banks: HashSet<_> = (0..16).map(|lane| layout.offset([row(lane), 0]) / 4 % 32).collect();
+        prop_assert_eq!(banks.len(), 16);
+        prop_assert_eq!(layout.coordinate_at(layout.offset(from)), from);
+        let (bent, bytes) = layout.split_move([rows, 0], from[0] & rows != 0);
+        let moved = |rows: usize| layout.offset([from[0] + rows, from[1]]);
+        prop_assert_eq!(moved(bent[0]) + bytes, moved(rows));
+    }
+
+    #[test]
     fn the_swizzle_is_the_hardwares_function_of_the_address(layout in shared_layouts()) {
         let units = layout.swizzle_bytes().map_or(1, |width| width / 16);
         for at in coordinates(layout.shape()) {

@@ -268,6 +268,16 @@ impl<'c> Builder<'c> {
         variable
     }
 
+    /// The pointer `index` elements of this type on from `first`.
+    pub fn element_pointer(&'c self, first: Ssa<'c>, element: &str, index: Ssa<'c>) -> Ssa<'c> {
+        // The least i32 marks an index that is an operand.
+        let indices = format!("array<i32: {}>", i32::MIN);
+        let op = self.op("llvm.getelementptr").operands(&[first, index]);
+        op.attribute("elem_type", element)
+            .attribute("rawConstantIndices", &indices)
+            .result(first.ty())
+    }
+
     /// A call of one of LLVM's intrinsics.
     pub fn intrinsic(&'c self, name: &str, operands: &[Ssa<'c>], ty: Type<'c>) -> Ssa<'c> {
         self.call(name, operands).result(ty)

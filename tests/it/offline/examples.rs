@@ -73,31 +73,31 @@ fn is_fast(launch: Launch, operands: &[&str]) -> Result<()> {
     ptxas::assemble(ptx)?.expect_flawless(plan)
 }
 
-fn plain(device: &Device) -> zellige::Result<()> {
+pub fn plain(device: &Device) -> zellige::Result<()> {
     let a = device.zeros::<bf16, 2>(SQUARE)?;
     matmul::matmul(&a, &a, &mut device.zeros(SQUARE)?, matmul::TILING)
 }
 
-fn linear<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
+pub fn linear<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
     let (a, b) = (device.zeros::<A, 2>(SQUARE)?, device.zeros::<B, 2>(SQUARE)?);
     let (bias, mut c) = (device.zeros([SQUARE[1]])?, device.zeros(SQUARE)?);
     bias_gelu::linear_gelu(&a, &b, &bias, &mut c, zellige_kernels::tiling_for(&a, &b))
 }
 
-fn gated<X: StaticFormat, W: StaticFormat>(device: &Device) -> zellige::Result<()> {
+pub fn gated<X: StaticFormat, W: StaticFormat>(device: &Device) -> zellige::Result<()> {
     let (x, w) = (device.zeros::<X, 2>(SQUARE)?, device.zeros::<W, 2>(SQUARE)?);
     // Two sums share the registers of one.
     let t = Tiling { n: 128, ..zellige_kernels::tiling_for(&x, &w) };
     gated_pair::gated_pair(&x, &w, &w, &mut device.zeros(SQUARE)?, t)
 }
 
-fn grouped(device: &Device) -> zellige::Result<()> {
+pub fn grouped(device: &Device) -> zellige::Result<()> {
     let (a, b) = (device.zeros::<bf16, 2>(SQUARE)?, device.zeros([8, SQUARE[0], SQUARE[1]])?);
     let t = Tiling { m: 128, n: 128, k: 64 };
     grouped_gemm::grouped_gemm(&a, &b, &device.zeros([8])?, &mut device.zeros(SQUARE)?, t)
 }
 
-fn attention(device: &Device) -> zellige::Result<()> {
+pub fn attention(device: &Device) -> zellige::Result<()> {
     let x = device.zeros::<bf16, 4>([2, 16, 4096, 128])?;
     online_softmax::causal_attention(&x, &x, &x, &mut device.zeros(x.shape())?, [128, 128])
 }

@@ -18,7 +18,7 @@ pub type Weights = Fp8<128, 128>;
 type Product = fn(&Device, [usize; 3]) -> zellige::Result<()>;
 
 const SQUARE: [usize; 2] = [4096; 2];
-const CUBE: [usize; 3] = [4096; 3];
+pub const CUBE: [usize; 3] = [4096; 3];
 
 /// One for each tiling, with and without pairs; then rows that TMA cannot take.
 const TILINGS: &[[usize; 3]] = &[
@@ -57,7 +57,7 @@ const PRODUCTS: &[(&str, Product, &[[usize; 3]])] = &[
     ("bf16_by_nvfp4", product::<bf16, Nvfp4, bf16>, SKINNY),
 ];
 
-const CONVERTERS: &[(&str, Launch)] = &[
+pub const CONVERTERS: &[(&str, Launch)] = &[
     ("quantize_bf16_1x128", quantizer::<bf16, Activations>),
     ("quantize_bf16_128x128", quantizer::<bf16, Weights>),
     ("quantize_f32_1x128", quantizer::<f32, Activations>),
@@ -155,28 +155,28 @@ fn is_flawless_in_bulk(launch: Launch, pairs: bool) -> Result<()> {
     Ok(())
 }
 
-fn ragged<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
+pub fn ragged<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
     let [groups, n, k] = EXPERTS;
     let (a, b) = (device.zeros::<A, 2>([TOKENS, k])?, device.zeros::<B, 3>(EXPERTS)?);
     let mut c = device.zeros::<bf16, 2>([TOKENS, n])?;
     grouped_matmul(&a, &b, &device.zeros::<i32, 1>([groups])?, &mut c)
 }
 
-fn masked<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
+pub fn masked<A: StaticFormat, B: StaticFormat>(device: &Device) -> zellige::Result<()> {
     let ([groups, n, k], slab) = (EXPERTS, 16);
     let (a, b) = (device.zeros::<A, 3>([groups, slab, k])?, device.zeros::<B, 3>(EXPERTS)?);
     let mut c = device.zeros::<bf16, 3>([groups, slab, n])?;
     masked_matmul(&a, &b, &device.zeros::<i32, 1>([groups])?, &mut c)
 }
 
-fn along_k<F: StaticFormat>(device: &Device) -> zellige::Result<()> {
+pub fn along_k<F: StaticFormat>(device: &Device) -> zellige::Result<()> {
     let [groups, n, k] = EXPERTS;
     let (dy, x) = (device.zeros::<F, 2>([n, TOKENS])?, device.zeros::<F, 2>([k, TOKENS])?);
     let mut dw = device.zeros::<bf16, 3>(EXPERTS)?;
     grouped_matmul_along_k(&dy, &x, &device.zeros::<i32, 1>([groups])?, &mut dw)
 }
 
-fn along_outer_k(device: &Device) -> zellige::Result<()> {
+pub fn along_outer_k(device: &Device) -> zellige::Result<()> {
     let [groups, n, k] = EXPERTS;
     let (dy, x) = (device.zeros::<bf16, 2>([TOKENS, n])?, device.zeros::<bf16, 2>([TOKENS, k])?);
     let mut dw = device.zeros::<bf16, 3>(EXPERTS)?;
@@ -205,7 +205,7 @@ fn kept_folded(device: &Device, [m, n, k]: [usize; 3]) -> zellige::Result<()> {
     Matmul::new().run_folded(&a, &FoldedWeights::new(b)?, &mut device.zeros::<bf16, 2>([m, n])?)
 }
 
-fn with_epilogue<A: StaticFormat, B: StaticFormat>(
+pub fn with_epilogue<A: StaticFormat, B: StaticFormat>(
     device: &Device,
     [m, n, k]: [usize; 3],
 ) -> zellige::Result<()> {
@@ -228,7 +228,7 @@ fn expert_quantizer(device: &Device) -> zellige::Result<()> {
 }
 
 /// A training step of DeepSeek-V3, and wgrad again from the floats.
-fn moe_step(device: &Device, moe: Moe) -> zellige::Result<()> {
+pub fn moe_step(device: &Device, moe: Moe) -> zellige::Result<()> {
     let [m, g, n, k] = [131_072, 8, 2048, 7168];
     let (x, w, dy) = (device.zeros([m, k])?, device.zeros([g, n, k])?, device.zeros([m, n])?);
     let (mut y, mut dx) = (device.zeros::<bf16, 2>([m, n])?, device.zeros::<bf16, 2>([m, k])?);

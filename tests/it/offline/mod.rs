@@ -4,6 +4,7 @@
 mod attention;
 mod decisions;
 mod examples;
+mod gfx950;
 mod library;
 pub mod ptxas;
 mod snapshots;
@@ -20,6 +21,7 @@ type Launch = fn(&Device) -> zellige::Result<()>;
 pub fn register(suite: &mut Suite) {
     examples::register(suite);
     decisions::register(suite);
+    gfx950::register(suite);
     library::register(suite);
     attention::register(suite);
     ptxas::register(suite);

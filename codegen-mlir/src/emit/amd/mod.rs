@@ -86,6 +86,14 @@ impl<'c> Threads<'c> for Amd<'c> {
         self.b.intrinsic("llvm.amdgcn.workgroup.id.x", &[], self.b.int_ty(32))
     }
 
+    // Left to itself, LLVM loads all at the start, and spills them in runs of 16 registers.
+    fn load_parameter(&self, zero: Ssa<'c>, index: usize) -> Option<Ssa<'c>> {
+        let (b, pointer) = (self.b, self.b.ty("!llvm.ptr<4>"));
+        let first = b.intrinsic("llvm.amdgcn.kernarg.segment.ptr", &[], pointer);
+        let load = b.op("llvm.load").operands(&[b.element_pointer(first, "i64", zero + index)]);
+        Some(load.attribute("alignment", "8 : i64").flag("invariant", true).result(b.int_ty(64)))
+    }
+
     fn block_count(&self) -> Option<Ssa<'c>> {
         None
     }
@@ -103,10 +111,10 @@ impl<'c> Threads<'c> for Amd<'c> {
             4 => self.permute(self.permute(word, MIRROR_EIGHT), in_fours(3)),
             8 => self.permute(word, ROTATE_BY_EIGHT),
             _ => {
-                // Swapped with itself, a word gives the lower lanes' and the upper lanes' to all.
+                // Swapped with itself, a word gives each lane its own and the other's, in some order.
                 let (name, no) = (format!("llvm.amdgcn.permlane{mask}.swap"), self.b.bool(false));
                 let both = self.b.call(&name, &[word, word, no, no]).fields(&[word.ty(); 2]);
-                (self.thread_index() & mask).equals(0).select(both[1], both[0])
+                both[0] ^ both[1] ^ word
             }
         }
     }

@@ -28,7 +28,7 @@ pub struct Nvidia<'c> {
 }
 
 impl<'c> Isa<'c> for Nvidia<'c> {
-    fn engines(&self) -> Option<&(dyn Engines<'c> + 'c)> {
+    fn engines(&self) -> Option<&dyn Engines<'c>> {
         Some(self)
     }
 }
