@@ -220,12 +220,13 @@ impl Layout {
     }
 
     /// The axis along which neighbouring lanes lie, and with them the runs that a thread moves at once.
-    /// But if those lanes hold single elements and the farthest hold runs, it is the axis of these.
+    /// But in a wave whose 16 nearest lanes hold single elements, it is that of its four groups' runs.
     pub fn fastest_axis(&self) -> usize {
-        let mut axes = self.lanes.iter().filter_map(|digit| digit.axis);
-        match (axes.next(), axes.next_back()) {
-            (Some(near), Some(far)) if self.run(near) == 1 && self.run(far) >= 4 => far,
-            (near, _) => near.unwrap_or(self.shape.len().saturating_sub(1)),
+        let near = self.lanes.iter().find_map(|digit| digit.axis);
+        let lanes = self.lanes.iter().map(|digit| digit.radix).product();
+        match (near, self.lanes.last().and_then(|digit| digit.axis), lanes) {
+            (Some(near), Some(far), 64) if self.run(near) == 1 && self.run(far) >= 4 => far,
+            _ => near.unwrap_or(self.shape.len().saturating_sub(1)),
         }
     }
 

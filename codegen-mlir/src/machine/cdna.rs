@@ -148,7 +148,8 @@ impl Machine for Cdna4 {
     }
 
     fn scales_natively(&self, product: &Product) -> bool {
-        Cut::native(product).is_some()
+        let is_whole = product.m.is_multiple_of(SIDE) && product.n.is_multiple_of(SIDE);
+        is_whole && Cut::native(product).is_some()
     }
 
     fn has_buffers(&self) -> bool {
