@@ -107,12 +107,21 @@ pub(super) fn scale_for(amax: Tile<u32, 2>, largest: f32) -> Tile<f32, 2> {
     amax.max(LEAST_MAXIMUM.to_bits()).bitcast::<f32>() / largest
 }
 
-/// The rows of `values` times Sylvester's Hadamard matrix, which spreads an outlier over all the
-/// channels. Products of two such rows are as many times too large as there are channels.
-pub(super) fn rotate(values: Tile<f32, 2>) -> Tile<f32, 2> {
-    let depth = values.shape()[1];
+/// Sylvester's Hadamard matrix, with its columns times the row `factors`. It spreads an outlier over
+/// all the channels, and makes products as many times too large as there are channels.
+pub(super) fn hadamard(factors: Tile<f32, 2>) -> Tile<f32, 2> {
+    let depth = factors.shape()[1];
     let [rows, columns] = [0, 1].map(|axis| iota([depth; 2], axis).cast::<u32>());
     let parity = [4u32, 2, 1].into_iter().fold(rows & columns, |bits, by| bits ^ (bits >> by));
-    let signs = ((parity << 31u32) | 1f32.to_bits()).bitcast::<f32>();
-    dot(values.cast::<bf16>(), signs.cast::<bf16>())
+    ((parity << 31u32) ^ factors.bitcast::<u32>()).bitcast()
+}
+
+/// `row` times that matrix, in `f32`. The matrix is the Kronecker product of two small ones.
+pub(super) fn rotate_row(row: Tile<f32, 2>) -> Tile<f32, 2> {
+    const RUN: usize = 16;
+    let runs = row.shape()[1] / RUN;
+    let signs = |side| hadamard(Tile::full([1, side], 1.0));
+    let within = (row.reshape([runs, 1, RUN]) * signs(RUN).reshape([1, RUN, RUN])).sum_over(2);
+    let across = within.reshape([1, runs, RUN]) * signs(runs).reshape([runs, runs, 1]);
+    across.sum_over(1).reshape(row.shape())
 }

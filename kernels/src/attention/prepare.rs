@@ -1,21 +1,21 @@
 //! Preparing the operands of the quantized variants.
 //!
-//! Keys lose their mean and are balanced against the queries; both are then rotated and quantized.
-//! None of that but the rounding changes the softmax. Values are quantized and transposed.
+//! One product balances keys against queries and rotates them. Keys then lose their mean, and both are
+//! quantized. Only the rounding changes the softmax. Values are quantized and transposed.
 
 use zellige::prelude::*;
 use zellige::{FormatInfo, Result};
 
-use super::coding::{Coding, rotate};
+use super::coding::Coding;
 use super::operands::{KeyOrder, Kv, Queries};
 use super::rows::Rows;
 use super::schedule::gpu_of;
 use super::sequences::{BLOCK, Batch, blocks, bounded};
-use super::survey::{self, Statistic};
+use super::survey::{self, Findings, Side, Statistic};
 use crate::dequantize;
 
 /// The rows of Q that one step prepares.
-const QUERY_ROWS: usize = 64;
+const QUERY_ROWS: usize = 128;
 
 /// The `f32`s in 16 bytes, on which rows must start to be copied in bulk.
 const ALIGNED_TERMS: usize = 4;
@@ -64,6 +64,8 @@ pub(super) struct CodedKv {
     order: KeyOrder,
     /// `[sequences, heads, Statistic, depth]`.
     statistics: Tensor<f32, 4>,
+    /// `[sequences, heads, Side * depth, depth]`.
+    rotations: Option<Tensor<bf16, 4>>,
 }
 
 /// Where prepared operands live.
@@ -107,16 +109,20 @@ impl CodedKv {
         let (device, [entries, tokens, heads, _]) = (k.device()?, k.shape());
         let (batch, packed) = (Batch::new([entries, tokens], ends), ends.map(|ends| ends.size(0)));
         let (blocks, sequences) = (blocks(tokens, packed), packed.unwrap_or(entries));
+        let statistics = survey::shape(sequences, heads, depth);
+        let rotations = survey::rotations_shape(statistics, entries * tokens);
         let mut kv = Self {
             coding,
             keys: memory.any(&device, coding.format(), [entries, heads, blocks * BLOCK, depth])?,
             key_scales: memory.of(&device, [entries, heads, blocks])?,
             values: memory.of(&device, [entries, heads, blocks * depth, BLOCK])?,
             order: KeyOrder::of(gpu_of(&device).target),
-            statistics: memory.of(&device, survey::shape(sequences, heads, depth))?,
+            statistics: memory.of(&device, statistics)?,
+            rotations: rotations.map(|shape| memory.of(&device, shape)).transpose()?,
         };
-        survey::survey([k, v], &batch, &mut kv.statistics)?;
-        prepare_keys(k, &batch, &kv.statistics, coding, &mut kv.keys, &mut kv.key_scales)?;
+        survey::survey([k, v], &batch, &mut kv.statistics, kv.rotations.as_mut())?;
+        let findings = Findings::new(&kv.statistics, kv.rotations.as_ref());
+        prepare_keys(k, &batch, &findings, coding, &mut kv.keys, &mut kv.key_scales)?;
         prepare_values(v, &batch, &kv.statistics, kv.order, &mut kv.values)?;
         Ok(kv)
     }
@@ -143,7 +149,8 @@ impl CodedKv {
         let mut codes = device.workspace_in(self.coding.format(), [entries, heads, rows, depth])?;
         let mut terms =
             device.workspace([entries, heads, 2, rows.next_multiple_of(ALIGNED_TERMS)])?;
-        prepare_queries(q, batch, stack, &self.statistics, self.coding, &mut codes, &mut terms)?;
+        let findings = Findings::new(&self.statistics, self.rotations.as_ref());
+        prepare_queries(q, batch, stack, &findings, self.coding, &mut codes, &mut terms)?;
         Ok(PreparedQueries { codes, terms })
     }
 }
@@ -164,25 +171,32 @@ impl PreparedQueries {
     }
 }
 
+/// Steps would share only a matrix that the L2 cache holds, and a short sequence has a single step.
+fn unpaired() -> Hints {
+    Hints { pairs: Some(false), ..Hints::default() }
+}
+
 #[kernel]
 fn prepare_queries(
     q: &Tensor<bf16, 4>,
     batch: &Batch,
     stack: usize,
-    statistics: &Tensor<f32, 4>,
+    findings: &Findings,
     coding: Coding,
     codes: &mut Tensor<AnyFormat, 4>,
     terms: &mut Tensor<f32, 4>,
 ) {
-    let (depth, heads) = (statistics.size(3), codes.dim(1));
-    let tiles = |length: Index| (length * stack).div_ceil(QUERY_ROWS);
+    hint(unpaired());
+    let (depth, heads) = (findings.statistics.size(3), codes.dim(1));
+    // Beside a matrix that it computes, a step has registers for fewer.
+    let count = if findings.rotations.is_some() { QUERY_ROWS } else { QUERY_ROWS / 2 };
+    let tiles = |length: Index| (length * stack).div_ceil(count);
     batch.for_each_tile(&mut (codes, terms), heads, tiles, |(codes, terms), sequence, at| {
-        let (head, first) = (at[0], bounded(at[1]) * QUERY_ROWS);
-        let statistics = statistics.at(sequence.index).at(head / (heads / statistics.dim(1)));
-        let rows = Rows { sequence, head, stack, first, count: QUERY_ROWS };
-        let queries = rows.load(q, depth).cast::<f32>();
-        let shifts = (queries * Statistic::KeyMean.load(&statistics, depth)).sum_over(1);
-        let rotated = rotate(queries * Statistic::Balance.load(&statistics, depth));
+        let (head, first) = (at[0], bounded(at[1]) * count);
+        let keys = [sequence.index, head / (heads / findings.statistics.dim(1))];
+        let rows = Rows { sequence, head, stack, first, count };
+        let rotated = findings.rotate(rows.load(q, depth), Side::Queries, keys);
+        let shifts = (rotated * findings.row(Statistic::Shift, keys)).sum_over(1);
         let (tile, scales) = coding.encode(rotated, true);
 
         let mut codes = sequence.cut_mut(codes, 2, stack);
@@ -198,20 +212,20 @@ fn prepare_queries(
 fn prepare_keys(
     k: &Tensor<bf16, 4>,
     batch: &Batch,
-    statistics: &Tensor<f32, 4>,
+    findings: &Findings,
     coding: Coding,
     codes: &mut Tensor<AnyFormat, 4>,
     scales: &mut Tensor<f32, 3>,
 ) {
-    let (depth, blocks) = (statistics.size(3), |length: Index| length.div_ceil(BLOCK));
+    hint(unpaired());
+    let (depth, blocks) = (findings.statistics.size(3), |length: Index| length.div_ceil(BLOCK));
     batch.for_each_tile(&mut (codes, scales), k.dim(2), blocks, |(codes, scales), sequence, at| {
         let ([head, block], first) = (at, bounded(at[1]) * BLOCK);
-        let statistics = statistics.at(sequence.index).at(head);
-        let keys = sequence.head_of(k, head).load((first, 0), [BLOCK, depth]).cast::<f32>();
-        let smooth = keys - Statistic::KeyMean.load(&statistics, depth);
-        let balanced = smooth * (1.0 / Statistic::Balance.load(&statistics, depth));
+        let keys = sequence.head_of(k, head).load((first, 0), [BLOCK, depth]);
+        let rotated = findings.rotate(keys, Side::Keys, [sequence.index, head]);
+        let smooth = rotated - findings.row(Statistic::KeyMean, [sequence.index, head]);
         let is_key = first + iota([BLOCK, 1], 0) < sequence.length;
-        let (tile, scale) = coding.encode(rotate(select(is_key, balanced, 0.0)), false);
+        let (tile, scale) = coding.encode(select(is_key, smooth, 0.0), false);
 
         let block = bounded(sequence.first_block() + block);
         codes.at_mut(sequence.entry).at_mut(head).store((block * BLOCK, 0), tile);

@@ -113,6 +113,12 @@ fn is_fast(variant: AttentionVariant, form: Form, size: usize, spills: usize) ->
     ensure!(!moves_floats, "a tile moves between threads:\n{plan}");
     kernels.iter().try_for_each(|kernel| {
         let (ptx, plan) = kernel.assembly().zip(kernel.plan()).context("nothing was compiled")?;
+        if ["prepare_keys", "prepare_queries"].contains(&kernel.name()) {
+            let plan = plan.to_string();
+            let loads = lines(&plan, "load ");
+            let are_bulk = loads.len() == 3 && loads.iter().all(|line| line.contains(": TMA "));
+            ensure!(are_bulk, "a tile, a matrix and a row should come by TMA:\n{plan}");
+        }
         let (notes, most) = (ptxas::assemble(ptx)?, if has_the_loop(kernel) { spills } else { 0 });
         let spilled = notes.stack_bytes().context("ptxas tells of no stack")?;
         ensure!(spilled <= most, "{spilled} bytes spill, and at most {most} should:\n{plan}");
