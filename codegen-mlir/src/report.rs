@@ -107,7 +107,7 @@ fn describe(decisions: &Decisions, inst: Inst) -> Option<String> {
                 .iter()
                 .any(|step| matches!(step, Step::Issue { follows_on: true, .. }));
             let unroll = consumer.unroll.get(&inst).map(|factor| format!("unrolled by {factor}"));
-            let Skews { loops, declined } = &decisions.skews;
+            let Skews { loops, declined, .. } = &decisions.skews;
             let notes = [
                 overlaps.then(|| "its dots run on into the next step".to_owned()),
                 loops.contains_key(body).then(|| "skewed, its last dot a step late".to_owned()),

@@ -105,11 +105,7 @@ impl<'c, 'a> Emitter<'c, 'a> {
 
         // ptxas trades registers only between the arms of one branch.
         b.branch(self.warp.below(consumers), |is_consumer| {
-            self.engines().trade_registers(
-                !is_consumer,
-                consumers,
-                decisions.machine().registers(consumers),
-            );
+            self.engines().trade_registers(!is_consumer, consumers, decisions.consumer_registers());
             if is_consumer {
                 self.consume();
             } else {

@@ -67,6 +67,9 @@ pub trait CopyEngine {
     /// The warps that join a block in order to drive it.
     fn producer_warps(&self) -> usize;
 
+    /// [`Machine::registers`] if those keep so few that they may spill.
+    fn most_registers(&self, warps: usize) -> usize;
+
     /// The descriptor with which a copy engine moves the tile of `access` to or from `shared`, in
     /// boxes of one strip by `box_rows` rows.
     fn tensor_map(

@@ -4,7 +4,7 @@ use zellige_dsl::ir::{Access, AccessAxis, BufferClass, Kernel, Type};
 use zellige_dsl::number::DType;
 
 use super::hopper::fragments;
-use super::nvidia::{GROUP_WARPS, WARP_ROWS};
+use super::nvidia::{GROUP_WARPS, MAX_REGISTERS, WARP_ROWS, equal_share_of_registers};
 use super::{CopyEngine, Reason};
 use crate::layout::{Layout, SharedLayout};
 use crate::{TensorMap, TensorMapAxis};
@@ -21,6 +21,13 @@ impl CopyEngine for Tma {
     /// One warp would do, but only whole warpgroups can give their registers away.
     fn producer_warps(&self) -> usize {
         GROUP_WARPS
+    }
+
+    fn most_registers(&self, warps: usize) -> usize {
+        /// The least that `setmaxnreg` takes.
+        const FEWEST: usize = 24;
+        let all = equal_share_of_registers(warps + GROUP_WARPS) * (warps + GROUP_WARPS);
+        ((all - FEWEST * GROUP_WARPS) / warps / 8 * 8).min(MAX_REGISTERS)
     }
 
     fn tensor_map(

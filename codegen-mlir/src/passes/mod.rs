@@ -6,6 +6,7 @@ pub mod allocate;
 pub mod factor;
 pub mod fences;
 pub mod gathers;
+pub mod hasten;
 pub mod instructions;
 pub mod layouts;
 pub mod masks;
@@ -56,6 +57,7 @@ impl Decisions {
         widen::widen(&mut kernel, machine);
         orient::orient(&mut kernel, machine);
         unfuse::unfuse(&mut kernel, machine);
+        hasten::hasten(&mut kernel);
         let instructions = instructions::choose(&mut kernel, machine);
         check_length(&kernel, &instructions)?;
         let arrange = |objection| {
@@ -127,6 +129,13 @@ impl Decisions {
 
     pub fn machine(&self) -> &'static dyn Machine {
         self.target.machine()
+    }
+
+    /// The registers of each thread that multiplies.
+    pub fn consumer_registers(&self) -> usize {
+        let (machine, warps) = (self.machine(), self.layouts.team.warps);
+        let engine = machine.copy_engine().filter(|_| self.skews.is_cramped);
+        engine.map_or(machine.registers(warps), |engine| engine.most_registers(warps))
     }
 
     /// The warps in a block, the producer's included.

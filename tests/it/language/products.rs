@@ -169,8 +169,12 @@ pub fn chain<T: Float>(
             }
             let top = scores.max_over(1);
             let sign = select(top > peak, 1.0, Tile::full([m, 1], -1.0));
-            out = out * sign
-                + dot(scores.clamp(-3.0, 3.0).cast::<T>(), v.load((0, key), [32, 64]).t());
+            let mut term = dot(scores.clamp(-3.0, 3.0).cast::<T>(), v.load((0, key), [32, 64]).t());
+            if m == 192 {
+                // This moves the product between lanes as soon as it is there.
+                term += term.reshape([m, 2, 2, 4, 2]).permute([0, 1, 3, 2, 4]).reshape([m, 32]);
+            }
+            out = out * sign + term;
             peak = top;
         }
         o.store((row, 0), out + peak);
@@ -195,12 +199,17 @@ fn a_loop_of_chained_products_runs_any_number_of_steps(device: &Device) -> Resul
                     .map(|j| if first == 96 { -score(j) } else { score(j) })
                     .collect();
                 let top = scores.iter().copied().fold(f32::MIN, f32::max);
-                for (channel, out) in out.iter_mut().enumerate() {
-                    let terms = scores
+                let term = |channel: usize| -> f32 {
+                    scores
                         .iter()
                         .zip(first..)
-                        .map(|(s, j)| s.clamp(-3.0, 3.0) * noise([channel, j]));
-                    *out = if top > peak { *out } else { -*out } + terms.sum::<f32>();
+                        .map(|(s, j)| s.clamp(-3.0, 3.0) * noise([channel, j]))
+                        .sum()
+                };
+                for (c, out) in out.iter_mut().enumerate() {
+                    let moved =
+                        if m == 192 { term(c & 17 | (c & 2) << 2 | (c & 12) >> 1) } else { 0.0 };
+                    *out = if top > peak { *out } else { -*out } + term(c) + moved;
                 }
                 peak = top;
             }

@@ -31,6 +31,9 @@ use crate::machine::{Machine, Reason};
 /// The registers that a thread needs beside the tiles of such a loop.
 const SPARE_REGISTERS: usize = 20;
 
+/// With fewer than these beyond that, a mask or a closure makes the loop spill.
+const COMFORT_REGISTERS: usize = 8;
+
 /// The outcome of this pass.
 #[derive(Default)]
 pub struct Skews {
@@ -38,6 +41,8 @@ pub struct Skews {
     pub loops: HashMap<Block, Skew>,
     /// Why a loop in which one dot feeds another is as it was written.
     pub declined: HashMap<Block, Reason>,
+    /// Whether some loop leaves so few registers that the producer should give up all it can.
+    pub is_cramped: bool,
 }
 
 /// The two dots of a skewed loop that are in flight together.
@@ -63,13 +68,15 @@ pub fn skew(
         let parts = parts.and_then(|parts| {
             let needed = parts.registers(kernel, instructions) + SPARE_REGISTERS;
             let available = machine.registers(instructions.team.warps);
-            if needed > available {
-                return Err(format!("it would take {needed} of {available} registers"));
-            }
-            objection.clone().map_or(Ok(parts), Err)
+            let left = available.checked_sub(needed);
+            let left = left.ok_or(format!("it would take {needed} of {available} registers"))?;
+            objection.clone().map_or(Ok((parts, left)), Err)
         });
         match parts {
-            Ok(parts) => skews.loops.extend([rewrite::rewrite(kernel, instructions, &parts)]),
+            Ok((parts, left)) => {
+                skews.is_cramped |= left < COMFORT_REGISTERS;
+                skews.loops.extend([rewrite::rewrite(kernel, instructions, &parts)]);
+            }
             Err(reason) => drop(skews.declined.insert(body, reason)),
         }
     }

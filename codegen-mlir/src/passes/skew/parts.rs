@@ -53,13 +53,19 @@ impl Parts {
     ) -> Result<Self, Reason> {
         let body = kernel[looping].op.blocks()[0];
         let insts = &kernel[body].insts;
-        let is_fixed = |inst: Inst| match &kernel[inst].op {
-            Op::Dot(_) => !insts.contains(&inst) || instructions.asynchronous_mma(inst).is_none(),
-            Op::For { .. } | Op::While { .. } => true,
-            op => op.access().is_some_and(|access| kernel[access.buffer].mutable),
+        let obstacle = |inst: Inst| match &kernel[inst].op {
+            Op::Dot(_) if !insts.contains(&inst) => Some("a dot in a branch"),
+            Op::Dot(_) if instructions.asynchronous_mma(inst).is_none() => {
+                Some("another kind of dot")
+            }
+            Op::For { .. } | Op::While { .. } => Some("a loop"),
+            op if op.access().is_some_and(|access| kernel[access.buffer].mutable) => {
+                Some("a print, an assertion or a `&mut` tensor")
+            }
+            _ => None,
         };
-        if kernel.walk(body).into_iter().any(is_fixed) {
-            return Err("it holds a loop, another kind of dot, or a `&mut` tensor".to_owned());
+        if let Some(obstacle) = kernel.walk(body).into_iter().find_map(obstacle) {
+            return Err(format!("it holds {obstacle}"));
         }
         if instructions.mma(leader).is_some_and(|mma| mma.promotion_depth.is_some()) {
             return Err("its first dot is promoted".to_owned());

@@ -29,7 +29,10 @@ impl Skew {
                 steps.push(Step::Run(inst));
             }
 
-            let pending = usize::from(one_flies.contains(&place));
+            // A change of layout stands right behind the value that it moves.
+            let next = insts.get(place + 1).map_or(Vec::new(), |&next| kernel[next].op.operands());
+            let is_needed = flying.last().is_some_and(|&dot| next.contains(&kernel.result(dot)));
+            let pending = usize::from(one_flies.contains(&place) && !is_needed);
             let landed: Vec<_> = flying.drain(..flying.len().saturating_sub(pending)).collect();
             if landed == [self.laggard] {
                 // The assembler would hoist the wait above the work that is to cover it, but not
