@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use zellige::prelude::*;
 use zellige_checkpoints::{Checkpoint, Contents, Description};
 use zellige_kernels::{Attention, AttentionVariant};
@@ -49,7 +49,7 @@ struct Options {
     window: Option<[usize; 2]>,
 
     /// What multiplies the scores [default: 1 / sqrt(size)]
-    #[arg(long, value_name = "S", allow_negative_numbers = true)]
+    #[arg(long, value_name = "S", allow_negative_numbers = true, value_parser = parse_scale)]
     scale: Option<f32>,
 
     /// The tensors are [batch, heads, length, size]
@@ -69,6 +69,12 @@ fn parse_window(text: &str) -> Result<[usize; 2], String> {
     let (before, after) = text.split_once(',').unwrap_or((text, "0"));
     let sides = before.parse().and_then(|before| Ok([before, after.parse()?]));
     sides.map_err(|_| "expected one or two counts of keys, such as 4095 or 128,128".to_owned())
+}
+
+fn parse_scale(text: &str) -> Result<f32, String> {
+    let scale = text.parse().ok().filter(|scale| Attention::SCALES.contains(scale));
+    let (least, most) = Attention::SCALES.into_inner();
+    scale.ok_or(format!("expected a number from {least:e} to {most:e}"))
 }
 
 type Outputs = (Tensor<bf16, 4>, Option<Tensor<f32, 3>>);
@@ -93,7 +99,12 @@ impl Options {
         let (device, [batch, queries, heads, _]) = (q.device()?, q.shape());
         let mut out = device.zeros(qkv[0].shape()).context("tensor `out`")?;
         let mut lse = self.lse.then(|| device.zeros([batch, heads, queries])).transpose()?;
-        call.run(&q, &k, &v, &mut out.permute_mut(self.order()), lse.as_mut())?;
+        let ran = call.run(&q, &k, &v, &mut out.permute_mut(self.order()), lse.as_mut());
+        if self.heads_first {
+            ran.context("with the tensors turned to [batch, length, heads, size]")?
+        } else {
+            ran?
+        }
         Ok((out, lse))
     }
 }
@@ -108,7 +119,11 @@ pub fn run(Args { input, output, options, plan }: &Args, device: &Device) -> Res
         offsets.upload(device)
     };
     let ends = || anyhow::Ok([ends_of("q_offs", "q", &qkv[0])?, ends_of("k_offs", "k", &qkv[1])?]);
-    let (out, lse) = options.attend(&qkv, options.packed.then(ends).transpose()?)?;
+    let ends = options.packed.then(ends).transpose()?;
+    if let Some([queries, keys]) = ends.as_ref().map(|ends| ends.each_ref().map(|it| it.size(0))) {
+        ensure!(queries == keys, "`q_offs` ends {queries} sequences, but `k_offs` ends {keys}");
+    }
+    let (out, lse) = options.attend(&qkv, ends)?;
 
     let mut contents = Contents::new();
     contents.declare("out", Description::new(bf16::INFO, &out.shape()))?;

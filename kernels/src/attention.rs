@@ -40,6 +40,10 @@ pub struct AttentionTask<'a> {
     outputs: Outputs<'a>,
 }
 
+/// A changed score far below this hides its key. Were it to become a row's maximum, the rounding of
+/// that would be enough to make weights overflow.
+const HIDDEN: f32 = -1e7;
+
 type Scores = Tile<f32, 2>;
 type Change<'a> = &'a (dyn Fn(Scores, ScorePlace) -> Scores + Sync);
 
@@ -66,7 +70,7 @@ fn online_softmax(task: &mut AttentionTask, change: Option<Change>) {
         let (sight, headroom) = (mask.sight(step), values.headroom());
         let span = step.share_of(sight.keys(), n);
 
-        let mut max = Tile::full([m, 1], f32::MIN);
+        let mut max = Tile::full([m, 1], if change.is_some() { HIDDEN } else { f32::MIN });
         let (mut sum, mut out) = (Tile::zeros([m, 1]), Tile::zeros([m, d]));
         let q_unit = q.scales * (*scale * LOG2_E);
         for key in (span.start..span.end).step_by(n) {

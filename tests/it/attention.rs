@@ -61,6 +61,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device(mxfp4_gives_the_same_unfolded);
     suite.on_each_device(prepared_operands_serve_many_calls);
     suite.on_each_device(a_closure_gets_true_scores_and_their_places);
+    suite.on_each_device(a_huge_negative_score_hides_its_key);
     suite.on_each_device(unused_slots_of_a_kv_buffer_may_hold_nan);
     suite.on_each_device(queries_before_the_first_key_give_zeros);
     suite.on_each_device(a_nan_reaches_the_queries_that_see_it);
@@ -139,6 +140,21 @@ fn a_closure_gets_true_scores_and_their_places(device: &Device) -> Result<()> {
         compared.with_context(|| format!("{variant:?}, {case:?}"))?;
     }
     Ok(())
+}
+
+/// The first tiles hold nothing else, so that a row's maximum could be such a number.
+fn a_huge_negative_score_hides_its_key(device: &Device) -> Result<()> {
+    #[kernel]
+    fn padded_on_the_left(task: &mut AttentionTask) {
+        attend(task, |scores, place| {
+            scores + select(place.keys() < 130, -1e30, Tile::zeros([1, 1]))
+        });
+    }
+    let case = Case { queries: 3, keys: 140, ..PLAIN };
+    let (call, inputs) = (Attention::new().kernel(&padded_on_the_left).parts(1), case.inputs()?);
+    let change = |score, [.., key, _]: [i64; 5]| if key < 130 { -1e300 } else { score };
+    let found = case.run(&watched(device), call, &inputs)?;
+    case.compare(&found, &case.expected(&inputs, change), Limits::of(Bf16))
 }
 
 /// 48 of 128 slots are in use: by a slice on the host, and by ends on the device.

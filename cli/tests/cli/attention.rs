@@ -60,7 +60,7 @@ fn a_variant_stays_close_to_bf16_on_gpt2() {
 fn wrong_inputs_and_calls_leave_no_file() {
     let (wide, ends) = (folder_with([1, 2, 1, 200], &[]), offsets(&[3, 5]));
     wide.run("attention in out --variant fp8").exits(1, "`k` has the shape [1, 2, 1, 200], but");
-    wide.run("attention in out --scale -1").exits(1, "`scale` must be from");
+    wide.run("attention in out --scale -1").exits(2, "expected a number from");
     wide.run("attention in out --packed").exits(1, "q_offs");
     wide.run("attention in out --variant fp4").exits(2, "the variants are: bf16, fp8,");
     wide.run("attention in out --window 1,-1").exits(2, "counts of keys");

@@ -8,7 +8,7 @@ use zellige::{Result, TensorError};
 use super::sequences::LONGEST;
 
 /// Within these, no product of scales leaves the range of `f32`.
-const SCALES: RangeInclusive<f32> = 1e-6..=1e6;
+pub(super) const SCALES: RangeInclusive<f32> = 1e-6..=1e6;
 
 /// The channels of a tile that holds a head of this `size`.
 pub(super) fn depth(size: usize) -> usize {
@@ -78,8 +78,8 @@ impl Call<'_> {
             attention(q, k, out, lse, query_ends, scale.into())?;
         }
 
-        let (found @ [entries, queries, heads, size], [_, keys, key_heads, _]) = (q.shape(), shape);
-        expect_shape("k", &shape, &[entries, keys, key_heads, size])?;
+        let (found @ [entries, queries, heads, _], [_, _, key_heads, _]) = (q.shape(), shape);
+        expect_shape("q", &found, &[shape[0], queries, heads, shape[3]])?;
         expect_moderate("q", found)?;
         let rule = "its heads, on axis 2, must be a multiple of those of `k`";
         expect(heads.is_multiple_of(key_heads), "q", &found, rule)?;

@@ -130,7 +130,11 @@ impl Keys<'_> {
     pub fn scale(&self, key: Index) -> Val<f32> {
         match self {
             Self::Floats(_) => Val::new(1.0),
-            Self::Coded { scales, first_block, .. } => scales.get([*first_block + key / BLOCK]),
+            Self::Coded { codes, .. } if codes.format().scaling.is_some() => Val::new(1.0),
+            // As a tile it is fetched ahead with the keys, and its address takes no registers.
+            Self::Coded { scales, first_block, .. } => {
+                scales.load([*first_block + key / BLOCK], [1]).item()
+            }
         }
     }
 

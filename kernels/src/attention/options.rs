@@ -85,6 +85,9 @@ struct Ready<'a> {
 }
 
 impl<'a> Attention<'a> {
+    #[doc(hidden)]
+    pub const SCALES: std::ops::RangeInclusive<f32> = super::arguments::SCALES;
+
     /// In bf16, without a mask.
     pub fn new() -> Self {
         Self::default()
@@ -235,7 +238,8 @@ impl<'a> Attention<'a> {
     #[doc(hidden)]
     pub fn prepare_queries(&self, q: &Tokens, kv: &PreparedKv) -> Result<Option<PreparedQueries>> {
         let (ready, ends) = (Ready::of(kv), self.settled_queries(q)?);
-        let (batch, problem) = (batch(q.shape(), ends.as_ref()), ready.problem(q)?);
+        let (batch, problem) =
+            (batch(q.shape(), ends.as_ref()), ready.problem(q, self.has_mask())?);
         ready.coded.map(|coded| coded.queries(q, &batch, problem.stack())).transpose()
     }
 
@@ -266,8 +270,13 @@ impl<'a> Attention<'a> {
         [before, if self.is_causal { 0 } else { after }].map(|it| (it < LONGEST).then_some(it))
     }
 
+    fn has_mask(&self) -> bool {
+        self.reach() != [None; 2]
+    }
+
     fn launch(&self, q: &Tokens, ready: Ready, out: &mut Tokens, mut lse: LogSums) -> Result<()> {
-        let (problem, pinned, [before, after]) = (ready.problem(q)?, self.pinned, self.reach());
+        let (problem, pinned, [before, after]) =
+            (ready.problem(q, self.has_mask())?, self.pinned, self.reach());
         let (stack, tile) = (problem.stack(), pinned.tile.unwrap_or(problem.tile()));
         let seen = before.map_or(LONGEST, |it| it + after.unwrap_or(LONGEST) + tile[0]);
         let count = pinned.parts.unwrap_or_else(|| problem.parts(tile, seen));
@@ -320,12 +329,12 @@ impl<'a> Ready<'a> {
         Self { shape: prepared.shape, ends: prepared.ends.as_ref(), kv, coded }
     }
 
-    fn problem(&self, q: &Tokens) -> Result<Problem> {
+    fn problem(&self, q: &Tokens, has_mask: bool) -> Result<Problem> {
         let ([entries, queries, heads, size], [_, keys, key_heads, _]) = (q.shape(), self.shape);
         let packed = self.ends.map(|ends| ends.size(0).max(1));
         let [queries, keys] = [queries, keys].map(|tokens| tokens.div_ceil(packed.unwrap_or(1)));
         let (gpu, sequences) = (gpu_of(&q.device()?), packed.unwrap_or(entries));
         let (depth, is_coded) = (depth(size), self.coded.is_some());
-        Ok(Problem { gpu, sequences, queries, keys, heads, key_heads, depth, is_coded })
+        Ok(Problem { gpu, sequences, queries, keys, heads, key_heads, depth, is_coded, has_mask })
     }
 }

@@ -104,6 +104,12 @@ impl ScorePlace {
     /// and negative before it.
     pub fn distances(&self) -> Tile<f32, 2> {
         let first_column = self.first_key.cast::<i32>() - self.own - self.rows.offsets();
-        iota([1, self.columns], 1).cast::<i32>().cast::<f32>() + first_column.cast::<f32>()
+        let count = |shape, axis| iota(shape, axis).cast::<i32>().cast::<f32>();
+        // In each run a thread has the same few columns. So it holds those, and adds constants.
+        let run = 1 << self.columns.trailing_zeros().min(3);
+        let first_run =
+            first_column.cast::<f32>().reshape([self.rows.count, 1, 1]) + count([1, 1, run], 2);
+        let runs = count([1, self.columns / run, 1], 1) * run as f32;
+        (first_run + runs).reshape([self.rows.count, self.columns])
     }
 }

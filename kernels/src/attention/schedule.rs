@@ -34,6 +34,7 @@ pub(super) struct Problem {
     pub key_heads: usize,
     pub depth: usize,
     pub is_coded: bool,
+    pub has_mask: bool,
 }
 
 /// The CPU device works as an H100 would.
@@ -51,6 +52,7 @@ impl Problem {
     /// The rows and the keys of a tile of scores.
     pub fn tile(&self) -> [usize; 2] {
         let [rows, keys] = match self.gpu.target {
+            Target::Sm90a if self.suits_three_groups() => [3 * FEW_ROWS, BLOCK],
             Target::Sm90a => [2 * FEW_ROWS, BLOCK],
             // Its instruction for 8-bit floats takes 128 keys at once.
             Target::Gfx950 => [2 * FEW_ROWS, if self.is_coded { BLOCK } else { BLOCK / 2 }],
@@ -59,6 +61,16 @@ impl Problem {
         };
         let rows = if self.queries * self.stack() > FEW_ROWS { rows } else { FEW_ROWS };
         [rows, if self.depth > 128 { keys / 2 } else { keys }]
+    }
+
+    /// Where the softmax takes longer than the products, a third group of warps hides more of it than
+    /// skewing does. It has no registers for a mask, and its tiles fill the last round less evenly.
+    fn suits_three_groups(&self) -> bool {
+        /// Its gain in percent, on an H100.
+        const GAIN: usize = 8;
+        let time = |m: usize| self.tiles(m).div_ceil(self.gpu.multiprocessors as usize) * m;
+        let is_plain = self.is_coded && self.depth == 128 && !self.has_mask;
+        is_plain && 100 * time(3 * FEW_ROWS) < (100 + GAIN) * time(2 * FEW_ROWS)
     }
 
     /// The `pinned` hints, and the library's own where those are silent.

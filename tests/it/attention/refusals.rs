@@ -25,8 +25,8 @@ fn wrong_shapes_are_refused() -> Result<()> {
     let [wide, huge, none, three] = [[1, 4, 2, 256], [1, 4, 2, 257], [1, 4, 0, 64], [1, 4, 3, 64]];
     for ([q, k, v, out], words) in [
         ([FINE, FINE, [1, 5, 2, 64], FINE], "`v` must have the shape [1, 4, 2, 64], not [1, 5,"),
-        ([[2, 4, 2, 64], FINE, FINE, FINE], "`k` must have the shape [2, 4, 2, 64]"),
-        ([[1, 4, 2, 32], FINE, FINE, FINE], "`k` must have the shape [1, 4, 2, 32]"),
+        ([[2, 4, 2, 64], FINE, FINE, FINE], "`q` must have the shape [1, 4, 2, 64]"),
+        ([[1, 4, 2, 32], FINE, FINE, FINE], "`q` must have the shape [1, 4, 2, 64]"),
         ([FINE, FINE, FINE, three], "`out` must have the shape [1, 4, 2, 64]"),
         ([three, FINE, FINE, three], "`q` has the shape [1, 4, 3, 64], but its heads"),
         ([FINE, none, none, FINE], "at least one head"),

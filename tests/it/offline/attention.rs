@@ -30,10 +30,10 @@ const ON_HOPPER: &[(AttentionVariant, Form, usize, usize)] = &[
     (Bf16, Form::Packed, 128, 0),
     (Bf16, Form::OneQuery, 128, 0),
     (Bf16, Form::SoftCap, 128, 0),
-    (Bf16, Form::Alibi, 128, 48),
-    (Fp8, Form::Causal, 128, 288),
-    (Int8Fp8, Form::Full, 128, 64),
-    (Mxfp4Fp8, Form::Full, 128, 64),
+    (Bf16, Form::Alibi, 128, 0),
+    (Fp8, Form::Causal, 128, 200),
+    (Int8Fp8, Form::Full, 128, 0),
+    (Mxfp4Fp8, Form::Full, 128, 0),
     (Mxfp4Fp8, Form::Packed, 64, 0),
 ];
 
@@ -104,7 +104,9 @@ fn is_fast(variant: AttentionVariant, form: Form, size: usize, spills: usize) ->
     let kernels = kernels(Target::Sm90a, variant, form, size)?;
     let plan = main_plan(&kernels)?;
     let (loads, dots) = (lines(&plan, "load task.kv."), lines(&plan, "dot "));
-    let are_bulk = loads.len() >= 2 && loads.iter().all(|line| line.contains(": TMA "));
+    let is_ahead =
+        |line: &&str| line.contains(if line.contains("scales") { "into ring" } else { ": TMA " });
+    let are_bulk = loads.len() >= 2 && loads.iter().all(is_ahead);
     ensure!(are_bulk, "K and V should come by TMA:\n{plan}");
     ensure!(dots.len() >= 2 && dots.iter().all(|it| it.contains(": wgmma.")), "no wgmma:\n{plan}");
     ensure!(dots.iter().any(|it| it.contains("A from registers")), "P leaves registers:\n{plan}");

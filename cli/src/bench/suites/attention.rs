@@ -72,7 +72,7 @@ fn against_cudnn(
         if operands.variant != Bf16 {
             ours.push(Ours::new(&format!("{name} alone"), call.clone(), operands, &expected));
         }
-        ours.extend(pinned(bench, &call, operands, &expected));
+        ours.extend(pinned(bench, &format!("{name} alone"), &call, operands, &expected));
     }
     let peer = cudnn(bench, heads, is_causal, work, &expected)?.map(Entrant::baseline);
     let mut outcome =
@@ -97,11 +97,14 @@ fn with_changed_scores(bench: &Bench, heads: &Heads, variant: AttentionVariant) 
     let biased = heads.expected(false, |score, head, far| biased_score(score, [head, count], far));
     let cap = |task: &mut AttentionTask| soft_capped(task, CAP.into());
     let bias = |task: &mut AttentionTask| alibi(task, Val::new(count as f32));
-    let ours = [
-        Ours::new("plain", Attention::new(), &operands, &plain),
-        Ours::new("soft cap", Attention::new().kernel(&cap), &operands, &capped),
-        Ours::new("ALiBi", Attention::new().kernel(&bias), &operands, &biased),
-    ];
+    let mut ours = vec![Ours::new("plain", Attention::new(), &operands, &plain)];
+    for (name, call, expected) in [
+        ("soft cap", Attention::new().kernel(&cap), &capped),
+        ("ALiBi", Attention::new().kernel(&bias), &biased),
+    ] {
+        ours.push(Ours::new(name, call.clone(), &operands, expected));
+        ours.extend(pinned(bench, name, &call, &operands, expected));
+    }
     let mut entrants = entrants(bench, &ours, heads.sizes.flops())?;
     let baseline = entrants.remove(0).baseline();
     entrants.insert(0, baseline);
@@ -115,7 +118,7 @@ fn against_a_copy(bench: &Bench, heads: &Heads) -> Result<()> {
     let (bytes, operands) = (heads.sizes.bytes(), Operands::floats(heads));
     let (work, expected) = (Work::Bytes(bytes), heads.expected(false, |score, _, _| score));
     let mut ours = vec![Ours::new(Bf16.name(), Attention::new(), &operands, &expected)];
-    ours.extend(pinned(bench, &Attention::new(), &operands, &expected));
+    ours.extend(pinned(bench, Bf16.name(), &Attention::new(), &operands, &expected));
 
     let copies = ceilings::copies(bench, [bytes.div_ceil(2 * ROW * size_of::<bf16>()), ROW])?;
     let mut all: Vec<_> = copies.into_iter().map(Entrant::baseline).collect();
@@ -212,6 +215,7 @@ impl<'a> Ours<'a> {
 /// `call` in each `--tile` that suits the number of queries.
 fn pinned<'a>(
     bench: &Bench,
+    name: &str,
     call: &Attention<'a>,
     operands: &'a Operands,
     expected: &'a [Vec<f64>],
@@ -219,7 +223,7 @@ fn pinned<'a>(
     let is_single = operands.sizes.queries == 1;
     let configs = bench.args.tiles.iter().filter(|it| (it.tile[0] <= FEW_ROWS) == is_single);
     let pinned = configs.map(|config| {
-        let name = format!("{} alone, {}", operands.variant.name(), config.text);
+        let name = format!("{name}, {}", config.text);
         let call = call.clone().tile(config.tile).hints(config.hints);
         Ours { is_pinned: true, ..Ours::new(&name, call, operands, expected) }
     });
