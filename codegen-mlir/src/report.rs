@@ -15,10 +15,7 @@ pub fn plan(decisions: &Decisions) -> Plan {
     let Decisions { kernel, allocation, .. } = decisions;
     let mut roles = format!("{} warps", decisions.layouts.team.warps);
     if decisions.schedule.producer.is_some() {
-        roles += " and a producer";
-        if kernel.hints.persistent != Some(false) {
-            roles += ", persistent";
-        }
+        roles += " and a producer, persistent";
     }
     if decisions.transfers.pairs.is_some() {
         roles += ", in pairs";

@@ -127,7 +127,7 @@ impl FromStr for TileConfig {
     }
 }
 
-const HINTS: &str = "warps=N, stages=N, pairs=0|1, unroll=N, band=N, persistent=0|1";
+const HINTS: &str = "warps=N, stages=N, pairs=0|1, unroll=N, band=N";
 
 fn set_hint(hints: &mut Hints, name: &str, value: &str) -> Option<()> {
     match (name, value.parse().ok()?) {
@@ -136,7 +136,6 @@ fn set_hint(hints: &mut Hints, name: &str, value: &str) -> Option<()> {
         ("pairs", flag @ (0 | 1)) => hints.pairs = Some(flag == 1),
         ("unroll", steps) => hints.unroll = Some(steps),
         ("band", rows) => hints.band = Some(rows),
-        ("persistent", flag @ (0 | 1)) => hints.persistent = Some(flag == 1),
         _ => return None,
     }
     Some(())

@@ -59,9 +59,7 @@ pub fn emit<'s>(
     kernels.expect("the module was just parsed").append_operation(function);
     b.take_failure().map_or(Ok(()), Err)?;
     session.verify(&module)?;
-    // The code is the same either way.
-    let persistent = launch.persistent && decisions.kernel.hints.persistent != Some(false);
-    Ok((module, Launch { persistent, ..launch }))
+    Ok((module, launch))
 }
 
 pub(super) fn param_type(param: &Param) -> &'static str {

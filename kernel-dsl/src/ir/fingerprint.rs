@@ -69,15 +69,13 @@ impl Words<'_> {
         for &SizeGuard { buffer, axis, extent } in &kernel.guards {
             self.say(format!("guard {} {axis} {extent}", buffer.index()));
         }
-        let Hints { warps, stages, pairs, unroll, band, persistent, fast_accumulation } =
-            kernel.hints;
+        let Hints { warps, stages, pairs, unroll, band, fast_accumulation } = kernel.hints;
         let hints = [
             ("warps", warps),
             ("stages", stages),
             ("pairs", pairs.map(usize::from)),
             ("unroll", unroll),
             ("band", band),
-            ("persistent", persistent.map(usize::from)),
             ("fast-accumulation", fast_accumulation.then_some(1)),
         ];
         for (name, value) in hints {

@@ -91,10 +91,6 @@ pub struct Hints {
     pub unroll: Option<usize>,
     /// How many rows of grid steps are walked together, so that they meet in the L2 cache.
     pub band: Option<usize>,
-    /// Whether a block that fetches ahead stays for further grid steps. If not, and the host can
-    /// count the steps, each gets a new block. That takes longer, but they start in order, so
-    /// neighbours meet in the L2 cache however uneven the steps are.
-    pub persistent: Option<bool>,
     /// Lets sums of unscaled 8-bit codes stay in the matrix unit, which may keep as few as 14 bits.
     pub fast_accumulation: bool,
 }

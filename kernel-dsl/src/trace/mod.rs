@@ -209,7 +209,6 @@ impl Trace {
             pairs: hints.pairs.or(earlier.pairs),
             unroll: hints.unroll.or(earlier.unroll),
             band: hints.band.or(earlier.band),
-            persistent: hints.persistent.or(earlier.persistent),
             fast_accumulation: hints.fast_accumulation || self.kernel.hints.fast_accumulation,
         };
     }

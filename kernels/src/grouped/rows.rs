@@ -86,10 +86,7 @@ impl<const R: usize> RowProduct<'_, R> {
         let t = self.options.pinned.tiling.unwrap_or(problem.tiling_for_row_groups(usual));
         let pads =
             !Self::IS_MASKED && a.format() == scales::FORMAT && problem.is_worth_padding_scales(t);
-        let mut hints = problem.hints_for_row_groups(t);
-        // Blocks that stay drift apart, and then the runs of a group each read its weights from
-        // device memory. Slabs may be mostly empty, and would waste too many new blocks.
-        hints.persistent = (problem.streams_weights() && !Self::IS_MASKED).then_some(false);
+        let hints = problem.hints_for_row_groups(t);
         let has_rest = !self.options.accumulates;
         let form = if Self::IS_MASKED { Rows::Masked } else { Rows::Ragged { has_rest } };
         let runs = RowRuns::list(&a.device()?, self.offsets, form, self.rows(), t.m)?;
@@ -196,10 +193,10 @@ impl Place {
         Self { group, run: [rows.start, rows.end], padded_row, at: [row, col] }
     }
 
-    /// The rest, past the last group, has none, nor has a run without rows.
+    /// The rest, past the last group, has none.
     #[traced]
     fn has_terms(&self, b: &Weights) -> Val<bool> {
-        (self.group < b.dim(0)) & (self.run[0] < self.run[1])
+        self.group < b.dim(0)
     }
 
     /// The rows below the run would do no harm, but zeros take less power, and that limits the clock.
@@ -274,9 +271,7 @@ fn grouped_matmul<C: Float, const R: usize>(
     hint(schedule.hints);
     require_shapes(a, b, c, work.groups);
     finish.require_shapes(b.dim(0), last_two(c.dims()));
-    let has_block_for_each = schedule.hints.persistent == Some(false);
-    let runs = if has_block_for_each { work.runs.capacity() } else { work.runs.count() };
-    for at in grid([runs * work.runs.height, b.dim(1)], [t.m, t.n]) {
+    for at in grid([work.runs.count() * work.runs.height, b.dim(1)], [t.m, t.n]) {
         let place = Place::find(&work.runs, at);
         // Only the store is skipped: blocks share loads only if both are sure to run the loop.
         let is_spoiled =

@@ -236,7 +236,9 @@ impl Problem {
             && has_several_waves
             && !self.streams_weights()
             && self.gpu.target == Target::Sm90a;
-        Hints { pairs: Some(pairs), unroll: unrolls.then_some(2), ..Hints::default() }
+        // In narrow bands, the runs of a group meet its weights in the L2 cache.
+        let band = self.streams_weights().then_some(8);
+        Hints { pairs: Some(pairs), unroll: unrolls.then_some(2), band, ..Hints::default() }
     }
 
     /// The tiling for the few tiles of `outer` that are computed again. Its sides divide theirs.
@@ -256,7 +258,7 @@ impl Problem {
     }
 
     /// Whether each group has so few rows that reading its weights takes longest.
-    pub fn streams_weights(&self) -> bool {
+    fn streams_weights(&self) -> bool {
         self.groups > 1 && (SHORT + 1..=2 * SHORT).contains(&self.sizes[0])
     }
 
