@@ -126,8 +126,14 @@ impl DepthProduct<'_> {
         let schedule @ Schedule { usual: t, .. } = self.schedule(operands);
         let tiles = |axis: usize, side: usize| [c.size(0), c.size(axis).div_ceil(side.max(1))];
         let mut marks = Marks::workspace(&a.device()?, tiles(1, t.m), tiles(2, t.n))?;
-        let Marks { rows, columns, any } = &mut marks;
-        mark_groups(folded.failures.each_ref().map(Tensor::view), [t.m, t.n], rows, columns, any)?;
+        let Marks { rows, columns, reach } = &mut marks;
+        mark_groups(
+            folded.failures.each_ref().map(Tensor::view),
+            [t.m, t.n],
+            rows,
+            columns,
+            reach,
+        )?;
         let spoiled = marks.spoiled(t);
         // Unless `c` is read, the exact tiles can simply overwrite the spoiled ones.
         let except = options.accumulates.then(|| spoiled.clone());
@@ -224,8 +230,9 @@ fn grouped_matmul_along_k_spoiled<C: Float>(
     t: Tiling,
 ) {
     hint(Spoiled::hints());
-    let extents = [spoiled.if_any(c.dim(0)), c.dim(1), c.dim(2)];
-    for tile @ [group, row, col] in grid(extents, [1, t.m, t.n]) {
+    let [first, rows] = spoiled.rows(c.dim(1));
+    for [group, row, col] in grid([c.dim(0), rows, c.dim(2)], [1, t.m, t.n]) {
+        let tile @ [_, row, _] = [group, first + row, col];
         if spoiled.contains([group; 2], [row, col]) {
             let (sum, has_terms) = sum_group([a, b], ends, None, tile, t);
             finish.store(&mut c.at_mut(group), (group, has_terms), [row, col], sum);
@@ -240,13 +247,13 @@ fn mark_groups(
     tile: [usize; 2],
     rows: &mut Tensor<i32, 2>,
     columns: &mut Tensor<i32, 2>,
-    any: &mut Tensor<i32, 1>,
+    reach: &mut Tensor<i64, 1>,
 ) {
     for (side, marks) in [rows, columns].into_iter().enumerate() {
         let mut marks = marks.view_mut();
         for at @ [group, index] in grid(marks.dims(), [1, 1]) {
             let flags = failures[side].load([group, index * tile[side]], [1, tile[side]]);
-            set_mark(&mut marks, any, at, flags.max_over(1).item().cast());
+            set_mark(&mut marks, reach, (side, at), flags.max_over(1).item().cast());
         }
     }
 }

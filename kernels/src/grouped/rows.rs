@@ -144,8 +144,8 @@ impl<const R: usize> RowProduct<'_, R> {
         let mut marks = Marks::workspace(&a.device()?, [1, runs.capacity()], columns)?;
         let (left, right) =
             (left.as_ref().map(|it| it.failures.view()), right.map(|it| it.failures.view()));
-        let Marks { rows, columns, any } = &mut marks;
-        mark_runs(left, right, runs.view(), t.n, rows, columns, any)?;
+        let Marks { rows, columns, reach } = &mut marks;
+        mark_runs(left, right, runs.view(), t.n, rows, columns, reach)?;
         let spoiled = marks.spoiled(t);
         // Unless `c` is read, the exact tiles can simply overwrite the spoiled ones.
         let except = options.accumulates.then(|| spoiled.clone());
@@ -300,7 +300,9 @@ fn grouped_matmul_spoiled<C: Float, const R: usize>(
     t: Tiling,
 ) {
     hint(Spoiled::hints());
-    for at in grid([spoiled.if_any(runs.count() * runs.height), b.dim(1)], [t.m, t.n]) {
+    let [first, rows] = spoiled.rows(runs.count() * runs.height);
+    for [row, col] in grid([rows, b.dim(1)], [t.m, t.n]) {
+        let at = [first + row, col];
         let place = Place::find(&runs, at);
         if spoiled.contains([Index::new(0), place.group], at) {
             place.store(c, b, finish, place.sum(a, None, b, t));
@@ -317,7 +319,7 @@ fn mark_runs<const R: usize>(
     width: usize,
     rows: &mut Tensor<i32, 2>,
     columns: &mut Tensor<i32, 2>,
-    any: &mut Tensor<i32, 1>,
+    reach: &mut Tensor<i64, 1>,
 ) {
     for [run] in grid([runs.count()], [1]) {
         let (group, span) = runs.get(run);
@@ -328,10 +330,10 @@ fn mark_runs<const R: usize>(
             let is_group = (group < columns.dim(0)).cast::<i32>();
             mark = any_failure(&own, Index::new(0), runs.height) & is_group;
         }
-        set_mark(rows, any, [Index::new(0), run], mark);
+        set_mark(rows, reach, (0, [Index::new(0), run]), mark);
     }
     for at @ [group, column] in grid(columns.dims(), [1, 1]) {
         let mark = right.as_ref().map(|it| any_failure(&it.at(group), column * width, width));
-        set_mark(columns, any, at, mark.unwrap_or(Val::new(0)));
+        set_mark(columns, reach, (1, at), mark.unwrap_or(Val::new(0)));
     }
 }

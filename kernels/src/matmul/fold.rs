@@ -248,13 +248,18 @@ pub(super) fn mark_failures(
     tile: [usize; 2],
     rows: &mut Tensor<i32, 2>,
     columns: &mut Tensor<i32, 2>,
-    any: &mut Tensor<i32, 1>,
+    reach: &mut Tensor<i64, 1>,
 ) {
     for (side, marks) in [rows, columns].into_iter().enumerate() {
         let mut marks = marks.view_mut();
         for at @ [_, index] in grid(marks.dims(), [1, 1]) {
             let mark = |failures| any_failure(failures, index * tile[side], tile[side]);
-            set_mark(&mut marks, any, at, failures[side].as_deref().map_or(Val::new(0), mark));
+            set_mark(
+                &mut marks,
+                reach,
+                (side, at),
+                failures[side].as_deref().map_or(Val::new(0), mark),
+            );
         }
     }
 }

@@ -100,7 +100,9 @@ pub(super) fn matmul_spoiled<C: Float>(
     t: Tiling,
 ) {
     hint(Spoiled::hints());
-    for at in grid([spoiled.if_any(c.dim(0)), c.dim(1)], [t.m, t.n]) {
+    let [first, rows] = spoiled.rows(c.dim(0));
+    for [row, col] in grid([rows, c.dim(1)], [t.m, t.n]) {
+        let at = [first + row, col];
         if spoiled.contains(only_group(), at) {
             epilogue.store(c, at, sum_products(a, b, at, Index::new(0)..a.dim(1), t));
         }

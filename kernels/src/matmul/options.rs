@@ -260,8 +260,8 @@ impl<'a> Matmul<'a> {
         let tiles = |axis: usize, side: usize| [1, c.size(axis).div_ceil(side.max(1))];
         let mut marks = Marks::workspace(&c.device()?, tiles(0, t.m), tiles(1, t.n))?;
         let failures = [left.map(|it| it.failures.view()), right.map(|it| it.failures.view())];
-        let Marks { rows, columns, any } = &mut marks;
-        mark_failures(failures, [t.m, t.n], rows, columns, any)?;
+        let Marks { rows, columns, reach } = &mut marks;
+        mark_failures(failures, [t.m, t.n], rows, columns, reach)?;
         let spoiled = marks.spoiled(t);
         // Unless `c` is read, the exact tiles can simply overwrite the spoiled ones.
         let except = self.accumulates.then(|| spoiled.clone());

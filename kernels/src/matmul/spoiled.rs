@@ -1,35 +1,41 @@
 //! Which output tiles folding has spoiled, so that the exact loop computes them again.
 
+use std::ops::Range;
+
 use zellige::Result;
 use zellige::prelude::*;
+
+/// Past any row of tiles.
+const BEYOND: usize = 1 << 40;
 
 /// Which rows and columns of output tiles touch a row that did not survive folding.
 pub(crate) struct Marks {
     /// Not zero at `[g, i]` if group `g`'s `i`th row of tiles does. A dense product is one group.
     pub rows: Tensor<i32, 2>,
     pub columns: Tensor<i32, 2>,
-    /// The greatest of them, so that the usual launch of the exact loop has no tiles to look at.
-    pub any: Tensor<i32, 1>,
+    /// The rows of tiles that the exact loop must look at, usually none: how far the first lies
+    /// before [`BEYOND`], and their end. So both start as zero, and only grow.
+    pub reach: Tensor<i64, 1>,
 }
 
 /// [`Marks`], as a kernel reads them.
 #[derive(Arg, Clone)]
 pub(crate) struct Spoiled<'a> {
     marks: [View<'a, i32, 2>; 2],
-    any: View<'a, i32, 1>,
+    reach: View<'a, i64, 1>,
     tile: [usize; 2],
 }
 
 impl Marks {
     pub fn workspace(device: &Device, rows: [usize; 2], columns: [usize; 2]) -> Result<Self> {
-        let mut any = device.workspace([1])?;
-        any.fill_bytes(0)?;
-        Ok(Self { rows: device.workspace(rows)?, columns: device.workspace(columns)?, any })
+        let mut reach = device.workspace([2])?;
+        reach.fill_bytes(0)?;
+        Ok(Self { rows: device.workspace(rows)?, columns: device.workspace(columns)?, reach })
     }
 
     pub fn spoiled(&self, t: Tiling) -> Spoiled<'_> {
         let marks = [self.rows.view(), self.columns.view()];
-        Spoiled { marks, any: self.any.view(), tile: [t.m, t.n] }
+        Spoiled { marks, reach: self.reach.view(), tile: [t.m, t.n] }
     }
 }
 
@@ -40,9 +46,11 @@ impl Spoiled<'_> {
         Hints { band: Some(1), pairs: Some(false), ..Hints::default() }
     }
 
-    /// `extent` if any tile is spoiled, and else zero.
-    pub fn if_any(&self, extent: Index) -> Index {
-        extent * self.any.get([0]).cast::<i64>()
+    /// The first of `rows` rows that may be spoiled, and how many may be from there on.
+    pub fn rows(&self, rows: Index) -> [Index; 2] {
+        let [before, end] = [0, 1].map(|at| self.reach.get([at]));
+        let first = (BEYOND - before).max(0).min(BEYOND) * self.tile[0];
+        [first, (end.min(BEYOND) * self.tile[0]).min(rows) - first]
     }
 
     /// `groups` says whose marks to read for the row, and whose for the column.
@@ -53,16 +61,21 @@ impl Spoiled<'_> {
     }
 }
 
-/// Writes one mark of [`Marks`].
+/// Writes one mark of [`Marks`]: of a row of tiles if `side` is 0, and else of a column.
 #[traced]
 pub(crate) fn set_mark(
     marks: &mut Tensor<i32, 2>,
-    any: &mut Tensor<i32, 1>,
-    at: [Index; 2],
+    reach: &mut Tensor<i64, 1>,
+    (side, at): (usize, [Index; 2]),
     mark: Val<i32>,
 ) {
     marks.set(at, mark);
+    let Range { start, end } = match side {
+        0 => at[1]..at[1] + 1,
+        _ => Index::new(0)..BEYOND.into(),
+    };
     if mark != 0 {
-        any.atomic([0]).fetch_max(mark);
+        reach.atomic([0]).fetch_max(BEYOND - start);
+        reach.atomic([1]).fetch_max(end);
     }
 }
