@@ -28,6 +28,10 @@ impl Rocm {
         library.chain([("ZELLIGE_TEST_HIP_HEADERS", &self.headers)])
     }
 
+    pub fn library_folder(&self) -> Option<&Path> {
+        self.library.as_ref()?.parent()
+    }
+
     /// The filter for those of the runtime's ignored tests that can run.
     pub fn tests(&self) -> &'static str {
         if self.library.is_some() { "hip::headers" } else { "hip::headers::the_headers" }

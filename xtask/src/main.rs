@@ -128,7 +128,11 @@ fn test(sh: &Shell, arguments: &[&str]) -> Result<()> {
     // Left to itself, cargo would link LLVM into each example. `tests/it` runs their checks.
     run(&["--tests"])?;
     run(&["--doc"])?;
-    run(&["--lib", "--", "--ignored", rocm.tests()])?;
+    {
+        // That HIP needs a newer C++ library than the system's, and has one beside it.
+        let _found = rocm.library_folder().map(|folder| sh.push_env("LD_LIBRARY_PATH", folder));
+        run(&["--lib", "--", "--ignored", rocm.tests()])?;
+    }
     let no_jit = no_jit::test(sh)?;
     amd::test(sh, &no_jit)
 }

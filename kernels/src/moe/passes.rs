@@ -34,8 +34,13 @@ impl<'a> Moe<'a> {
     fn recipes(&self, tokens: &Tensor<bf16, 2>) -> Result<[Recipe; 2]> {
         let is_native = tokens.device().is_ok_and(|device| has_native_mx(&device));
         let precision = if is_native { Precision::Exact } else { self.precision };
-        let recipe = |format| Recipe::new(format, self.rounding, precision);
-        Ok([recipe(self.format)?, recipe(if self.bf16_wgrad { bf16::INFO } else { self.format })?])
+        // Only folded 4-bit codes can have rows of odd length.
+        let is_odd = self.format.is_packed() && !tokens.size(1).is_multiple_of(2);
+        let recipe = |format, precision| Recipe::new(format, self.rounding, precision);
+        Ok([
+            recipe(self.format, if is_odd { self.precision } else { precision })?,
+            recipe(if self.bf16_wgrad { bf16::INFO } else { self.format }, precision)?,
+        ])
     }
 
     pub(super) fn run_forward<I: Integer, C: Float>(

@@ -41,8 +41,8 @@ impl DeviceMemory {
             return Ok(None);
         }
         graph::drop_released();
-        // The driver refuses to allocate nothing.
-        let attempt = || Self::attempt(queue, pool, bytes.max(1));
+        // The driver refuses to allocate nothing, and an atomic on 16 bits may touch its whole word.
+        let attempt = || Self::attempt(queue, pool, bytes.max(1).next_multiple_of(4));
         if let Some(memory) = attempt()? {
             return Ok(Some(memory));
         }

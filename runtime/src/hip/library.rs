@@ -1,7 +1,7 @@
 //! Finding HIP's library, and the functions that only it has.
 
 use std::error::Error;
-use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -56,19 +56,25 @@ pub(super) fn get() -> Result<&'static Library, String> {
 fn load() -> Result<Library, String> {
     // SAFETY: loading HIP runs its initialisers, which ask nothing of the caller.
     let open = |path: &OsStr| unsafe { Library::new(path) };
+    let open_or_blame = |path: &OsStr, subject: &str| {
+        open(path).map_err(|error| {
+            format!("{subject} cannot be loaded: {}", error.source().unwrap_or(&error))
+        })
+    };
     if let Some(path) = crate::variable(VARIABLE) {
-        return open(&path).map_err(|error| {
-            let cause = error.source().unwrap_or(&error);
-            format!("{VARIABLE} names a library that cannot be loaded: {cause}")
-        });
+        return open_or_blame(&path, &format!("{VARIABLE} names a library that"));
     }
     // By the first name the loader also finds a copy that PyTorch has brought into the process.
-    let names = ["libamdhip64.so.7", "libamdhip64.so"].map(OsString::from);
+    let names = ["libamdhip64.so.7", "libamdhip64.so"];
+    if let Some(library) = names.iter().find_map(|name| open(name.as_ref()).ok()) {
+        return Ok(library);
+    }
     let rocm = crate::variable("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into());
-    let paths = names.clone().map(|name| Path::new(&rocm).join("lib").join(name).into_os_string());
-    names.iter().chain(&paths).find_map(|path| open(path).ok()).ok_or_else(|| {
+    let mut paths = names.iter().map(|name| Path::new(&rocm).join("lib").join(name));
+    let path = paths.find(|path| path.exists()).ok_or_else(|| {
         format!("ROCm (libamdhip64) is not installed; install ROCm 7, or name it in {VARIABLE}")
-    })
+    })?;
+    open_or_blame(path.as_os_str(), &path.display().to_string())
 }
 
 /// The functions that tell of a status, and do not return one.

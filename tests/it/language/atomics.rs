@@ -138,8 +138,7 @@ fn no_addition_is_lost(device: &Device) -> Result<()> {
     fn check<T: AtomicAdd>(device: &Device) -> Result<()> {
         // Every count stays below 256, so even `bf16` adds exactly.
         let (shape, mut sums) = ([31, 101], device.zeros([102])?);
-        // AMD's GPUs add to 16 bits through their aligned word, so the simulator wants all of that.
-        let mut histogram = device.zeros::<T, 1>([16])?.into_strided(0, [15], [1])?;
+        let mut histogram = device.zeros::<T, 1>([15])?;
         tally::<T>(&tabulate(device, shape, noise)?, &mut histogram, &mut sums)?;
         let count = |[bin]: [usize; 1]| {
             coordinates(shape).filter(|&at| noise(at) + 7.0 == bin as f32).count()

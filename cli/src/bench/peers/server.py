@@ -152,11 +152,12 @@ def grouped_mm(
 def attention(
     *matrices: torch.Tensor, shapes: list[list[int]], is_causal: bool, picks: list[Any]
 ) -> Sampled:
-    """Attention on q, k and v as [batch, tokens, heads, size]; on a GPU, by cuDNN alone."""
+    """Attention on q, k and v as [batch, tokens, heads, size]; on a GPU, by its maker's kernel."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     q, k, v = (x.view(shape).transpose(1, 2) for x, shape in zip(matrices, shapes, strict=True))
-    backend = SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH
+    on_gpu = SDPBackend.FLASH_ATTENTION if torch.version.hip else SDPBackend.CUDNN_ATTENTION
+    backend = on_gpu if q.is_cuda else SDPBackend.MATH
 
     def launch() -> list[torch.Tensor]:
         with sdpa_kernel(backend):

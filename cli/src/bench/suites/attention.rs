@@ -249,5 +249,7 @@ fn cudnn(
     let operands = heads.inputs.clone();
     let call = Call { operation: "attention", operands, options, out: reference.shape() };
     let runner = bench.torch.runner(call, &bench.report)?;
-    Ok(runner.map(|runner| Entrant::new("cuDNN bf16", work, &reference, runner).optional()))
+    let is_amd = bench.device.target().is_some_and(zellige::Target::is_amd);
+    let name = if is_amd { "torch bf16" } else { "cuDNN bf16" };
+    Ok(runner.map(|runner| Entrant::new(name, work, &reference, runner).optional()))
 }
