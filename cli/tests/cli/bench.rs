@@ -280,7 +280,9 @@ fn attention_reports_speed_and_accuracy() {
     let flops = entry["seconds"].as_f64().unwrap() * 1e12;
     assert_close(&entry["tflops"], (4 * 2 * 9 * 20 * 128) as f64 / flops);
     assert!((0.998..1.0).contains(&entry["accuracy"]["cosine"].as_f64().unwrap()), "{entry}");
-    assert_eq!(statuses(&json, 3), [["plain", "ok"], ["soft cap", "ok"], ["ALiBi", "ok"]]);
+    let changed =
+        ["plain", "soft cap", "soft cap, 128x64,warps=4", "ALiBi", "ALiBi, 128x64,warps=4"];
+    assert_eq!(statuses(&json, 3), changed.map(|it| [it, "ok"]));
     assert_eq!(json["rows"][3]["entries"][1]["baseline"], "plain");
 }
 
